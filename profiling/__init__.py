@@ -1,0 +1,49 @@
+"""Where every nanosecond of every worker, and every byte on every bus, went.
+
+The functions speak of the newest runtime, also after it has shut down. `Runtime.profiler` offers
+the same calls for one runtime among several.
+"""
+
+from stardial.profiling._current import (
+    bus_get_count,
+    bus_get_direct,
+    bus_get_dst,
+    bus_get_id,
+    bus_get_info,
+    bus_get_ngpus,
+    bus_get_src,
+    bus_set_direct,
+    bus_set_ngpus,
+    bus_summary,
+    status_get,
+    status_set,
+    worker_get_info,
+    worker_summary,
+)
+from stardial.profiling._errors import ProbeUnavailable
+from stardial.profiling._profiler import Profiler
+from stardial.profiling._records import BusInfo, TaskInfo, WorkerInfo
+from stardial.profiling._timespec import Timespec
+
+__all__ = [
+    "BusInfo",
+    "ProbeUnavailable",
+    "Profiler",
+    "TaskInfo",
+    "Timespec",
+    "WorkerInfo",
+    "bus_get_count",
+    "bus_get_direct",
+    "bus_get_dst",
+    "bus_get_id",
+    "bus_get_info",
+    "bus_get_ngpus",
+    "bus_get_src",
+    "bus_set_direct",
+    "bus_set_ngpus",
+    "bus_summary",
+    "status_get",
+    "status_set",
+    "worker_get_info",
+    "worker_summary",
+]

@@ -1,0 +1,207 @@
+"""A worker's account: every nanosecond of its life goes to exactly one state.
+
+The account holds running totals, the current state and the instant it began. `switch` reads the
+clock once, and that reading both ends the old state and begins the new, so the totals sum to the
+elapsed time by construction. A read closes the state in progress in the same way.
+
+    t=0 switch(SLEEPING)   t=70 switch(EXECUTING)   t=100 read   t=130 switch(OVERHEAD), read
+    first window:  sleeping 70 + executing 30 = 100
+    second window: executing 30 = 30
+
+The totals never reset. A window is the totals less a baseline, so a read moves only the baseline
+and cannot disturb the summaries. The clock is read under the account's lock: read outside it, a
+switch could carry an instant older than a read that overtook it, and a state would go negative.
+"""
+
+import threading
+from collections import deque
+from typing import Any, NamedTuple
+
+from stardial.profiling._clock import Clock, Interval
+from stardial.profiling._records import WorkerInfo
+from stardial.profiling._states import (
+    COMPILING,
+    EXECUTING,
+    FIELDS,
+    OVERHEAD,
+    PREEMPTED,
+    UNMEASURED,
+)
+from stardial.profiling._thread_clock import ThreadClock
+from stardial.profiling._timespec import Timespec
+
+_MAX_INTERVALS = 65_536  # per window, so that a window nobody reads stays small
+_PREEMPTION_FIELDS = ("preempted_time", "preemption_count", "preemption_intervals")
+_NO_PROBE = {
+    "energy_consumed": "no energy probe is running",
+    "used_cycles": "no hardware counter is open",
+    "stall_cycles": "no hardware counter is open",
+}
+
+
+class Lifetime(NamedTuple):
+    """A worker's whole life so far, for the summary."""
+
+    name: str
+    tasks: int
+    totals: list[int]
+    unwatched: str | None
+    """Why a GPU's preemption is unknown."""
+
+
+class WorkerAccount:
+    """The account of a worker whose thread does the work itself."""
+
+    # The open window.
+    _window_start: int
+    _baseline: list[int]
+    _cpu_base: int
+    _tasks_base: int
+    _flops: float
+    _preemptions: int
+    _intervals: deque[Interval]
+
+    def __init__(self, name: str, clock: Clock, enabled: bool) -> None:
+        self.name = name
+        self.enabled = enabled
+        self.unwatched: str | None = "a CPU worker has no GPU to lose"
+        self._lock = threading.Lock()
+        self._clock = clock
+        self._thread_clock = ThreadClock()
+        self._measured = [0] * len(FIELDS)
+        self._unmeasured = [0] * len(FIELDS)
+        # Toggling swaps the table, so the hot path has no test for it.
+        self._totals = self._measured if enabled else self._unmeasured
+        self._state = OVERHEAD
+        self._since = clock()
+        self._compilations = 0
+        self._before_compiling = OVERHEAD
+        self._tasks = 0
+        self._open_window(self._since)
+
+    # What the worker's thread tells.
+
+    def thread_started(self) -> None:
+        with self._lock:
+            self._thread_clock.start(threading.get_ident())
+
+    def thread_ending(self) -> None:
+        with self._lock:
+            self._thread_clock.stop()
+
+    def switch(self, state: int) -> int:
+        """Enter a state, and return the instant."""
+        with self._lock:
+            now = self._clock()
+            self._totals[self._state] += now - self._since
+            self._since = now
+            self._state = state
+        return now
+
+    def end_task(self, flops: float) -> int:
+        """Count a body that has just ended, and enter OVERHEAD at the same instant."""
+        with self._lock:
+            now = self._clock()
+            self._totals[self._state] += now - self._since
+            self._since = now
+            self._state = OVERHEAD
+            self._tasks += 1
+            if flops and self.enabled:
+                self._flops += flops
+        return now
+
+    def begin_compiling(self) -> None:
+        self._compilations += 1  # the compiler's lock is re-entrant
+        if self._compilations == 1:
+            self._before_compiling = self._state
+            self.switch(COMPILING)
+
+    def end_compiling(self) -> None:
+        if self._compilations == 1:
+            self.switch(self._before_compiling)
+        # The listener may have been installed in the middle of a compilation.
+        self._compilations = max(0, self._compilations - 1)
+
+    # What any thread may ask.
+
+    def set_enabled(self, enabled: bool) -> None:
+        with self._lock:
+            now = self._clock()
+            self._advance(now)
+            self.enabled = enabled
+            self._totals = self._measured if enabled else self._unmeasured
+            if enabled:
+                self._open_window(now)
+
+    def close(self) -> None:
+        """Stop the account: later reads end at this instant."""
+        with self._lock:
+            end = self._clock()
+            self._clock = lambda: end
+
+    def read(self, reset: bool) -> WorkerInfo:
+        with self._lock:
+            now = self._clock()
+            self._advance(now)
+            start = self._window_start
+            unsettled = self._unsettled(start)
+            totals = [
+                settled - base + rest
+                for settled, base, rest in zip(
+                    self._settled(), self._baseline, unsettled, strict=True
+                )
+            ]
+            cpu, cpu_base = self._thread_clock.read(), self._cpu_base
+            tasks, flops = self._tasks - self._tasks_base, self._flops
+            preemptions, intervals = self._preemptions, tuple(self._intervals)
+            if reset:
+                self._open_window(now)
+                self._cpu_base = cpu
+
+        unavailable = dict(_NO_PROBE)
+        if not ThreadClock.SUPPORTED:
+            unavailable["cpu_time"] = "this system has no per-thread CPU clock"
+        if unwatched := self.unwatched:
+            unavailable |= dict.fromkeys(_PREEMPTION_FIELDS, unwatched)
+            totals[EXECUTING] += totals[PREEMPTED]  # what a watch saw before it failed
+        values: dict[str, Any] = dict(zip(FIELDS, map(Timespec, totals), strict=True))
+        values |= {
+            "start_time": Timespec(start),
+            "total_time": Timespec(now - start),
+            "provisional_time": Timespec(unsettled[EXECUTING]),
+            "cpu_time": Timespec(cpu - cpu_base),
+            "executed_tasks": tasks,
+            "flops": flops,
+            "preemption_count": preemptions,
+            "preemption_intervals": tuple((Timespec(a), Timespec(b)) for a, b in intervals),
+        }
+        values.update(dict.fromkeys(unavailable))
+        return WorkerInfo(**values, unavailable=unavailable)
+
+    def lifetime(self) -> Lifetime:
+        with self._lock:
+            self._advance(self._clock())
+            totals = [a + b for a, b in zip(self._settled(), self._unsettled(None), strict=True)]
+            return Lifetime(self.name, self._tasks, totals, None)
+
+    # Under the lock.
+
+    def _advance(self, now: int) -> None:
+        self._totals[self._state] += now - self._since
+        self._since = now
+
+    def _settled(self) -> list[int]:
+        return [*self._measured[:UNMEASURED], sum(self._unmeasured)]
+
+    def _unsettled(self, start: int | None) -> list[int]:
+        """The best guess, from `start` on, for time that is not in the totals yet."""
+        return [0] * len(FIELDS)
+
+    def _open_window(self, now: int) -> None:
+        self._window_start = now
+        self._baseline = self._settled()
+        self._cpu_base = self._thread_clock.read()
+        self._tasks_base = self._tasks
+        self._flops = 0.0
+        self._preemptions = 0
+        self._intervals = deque(maxlen=_MAX_INTERVALS)

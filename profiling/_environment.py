@@ -1,0 +1,75 @@
+"""Reads one setting from the environment: `STARDIAL_<NAME>`, then StarPU's name if it has one."""
+
+import os
+from collections.abc import Collection
+
+_STARPU_NAMES = frozenset(
+    {
+        "BUS_STATS",
+        "BUS_STATS_FILE",
+        "LIMIT_CUDA_MEM",
+        "NCPU",
+        "NCUDA",
+        "PROFILING",
+        "SCHED",
+        "WORKER_STATS",
+        "WORKER_STATS_FILE",
+    }
+)
+_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def variable(name: str) -> str | None:
+    """The variable that sets `name`, if any. An empty one is unset."""
+    for prefix in ("STARDIAL_", "STARPU_") if name in _STARPU_NAMES else ("STARDIAL_",):
+        if os.environ.get(prefix + name, "").strip():
+            return prefix + name
+    return None
+
+
+def text(name: str) -> str | None:
+    found = variable(name)
+    return None if found is None else os.environ[found].strip()
+
+
+def refuse(name: str, expected: str) -> ValueError:
+    return ValueError(f"{variable(name)} must be {expected}, not {text(name)!r}")
+
+
+def switch(name: str, expected: str = "an integer, true/false, yes/no or on/off") -> bool | None:
+    value = text(name)
+    if value is None:
+        return None
+    if value.lower() in _WORDS:
+        return _WORDS[value.lower()]
+    try:
+        return int(value) != 0
+    except ValueError:
+        raise refuse(name, expected) from None
+
+
+def count(name: str, minimum: int) -> int | None:
+    value = text(name)
+    if value is None:
+        return None
+    if not value.isdecimal() or int(value) < minimum:
+        raise refuse(name, f"a whole number of at least {minimum}")
+    return int(value)
+
+
+def choice(name: str, choices: Collection[str]) -> str | None:
+    value = text(name)
+    if value is not None and value.lower() not in choices:
+        raise refuse(name, f"one of {', '.join(choices)}")
+    return value and value.lower()
+
+
+def wants_summary(name: str) -> bool:
+    """Whether `WORKER_STATS` or `BUS_STATS` is on. Naming its file is enough."""
+    wanted = switch(name)
+    return text(f"{name}_FILE") is not None if wanted is None else wanted
+
+
+def wants_profiling() -> bool:
+    # A list, so that every variable is checked even when the first is on.
+    return any([switch("PROFILING"), wants_summary("WORKER_STATS"), wants_summary("BUS_STATS")])

@@ -1,0 +1,13 @@
+"""The errors that the lowest layer needs; `stardial` exports them with its own."""
+
+
+class StardialError(Exception):
+    """The base of every error that is particular to Stardial."""
+
+
+class DeviceError(StardialError):
+    """A GPU is missing, or a call to it failed."""
+
+
+class ProbeUnavailable(StardialError):
+    """A probe cannot work here; the message gives the cause and the cure."""

@@ -1,0 +1,269 @@
+"""Keeps the copies of each array in step, and copies only when the valid data is elsewhere.
+
+`Data.valid` says which memory nodes hold the current contents. A reader adds its node, copying if
+it must; a writer leaves only its own. GPUs exchange data through the host.
+
+    register x       host          R on GPU 0    host, GPU 0   (one upload)
+    RW on GPU 0      GPU 0         R on a CPU    host, GPU 0   (one download)
+    W on a CPU       host          (no copy; the GPU's block goes back to its pool)
+
+The graph already keeps a writer apart from every other user. What remains is readers that need
+the same copy, and eviction, which can come at any time; `Data.lock` orders those. It is held
+through a download, since whoever waits for it needs that download too. Uploads are not waited
+for: the compute stream waits, and the job keeps the source unchanged until it ends.
+
+Lock order: a `Data.lock`, then a `DeviceMemory`'s own. Never two of a kind.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from stardial._data import ON_HOST, Data
+from stardial._errors import DataLostError
+from stardial._modes import READS, WRITES
+from stardial._nodes import Job
+from stardial.profiling._bus import HOST, BusAccount, node_name
+from stardial.workers._device import Arrays, Block, Device, Upload
+from stardial.workers._job import Staged
+from stardial.workers._pool import Pool
+
+
+def fetch(job: Job) -> None:
+    """Ready a job's data for a CPU worker."""
+    for data, mode in job.accesses.items():
+        if mode & READS and not data.valid & ON_HOST:
+            bring_home(data)
+    # Only once nothing can fail: the job must not discard data and then not run.
+    for data, mode in job.accesses.items():
+        if mode & WRITES and (data.valid != ON_HOST or data.replicas):
+            keep_only_host(data)
+
+
+def bring_home(data: Data) -> None:
+    with data.lock:
+        _bring_home(data)
+
+
+def keep_only_host(data: Data) -> None:
+    """The host's copy is, or is about to be, the current one."""
+    with data.lock:
+        _keep_only(data, None)
+
+
+def vacate(data: Data, discard: bool = False) -> None:
+    """Bring the data home and free its device copies, the latter even if the former fails."""
+    with data.lock:
+        try:
+            if not (discard or data.claimed):
+                _bring_home(data)
+        except DataLostError:
+            _drop_all(data)
+            raise
+        _drop_all(data)
+
+
+def claim(data: Data) -> None:
+    """Let a user overwrite the host's copy, but keep the old contents until they are sure to."""
+    with data.lock:
+        data.claimed = True
+
+
+def unclaim(data: Data, overwritten: bool) -> None:
+    with data.lock:
+        data.claimed = False
+        if overwritten:
+            _keep_only(data, None)
+
+
+def _bring_home(data: Data) -> None:
+    if data.valid & ON_HOST or not (data.valid or data.lost):
+        return
+    for memory, replica in data.replicas.items():
+        if data.valid & memory.bit:
+            try:
+                memory.download(data, replica)
+            except Exception as error:
+                data.lost = error
+            else:
+                data.valid |= ON_HOST
+                data.lost = None
+                return
+    raise DataLostError(
+        f"handle {data.name!r} is lost: its only copy was on a GPU that failed ({data.lost})"
+    ) from data.lost
+
+
+def _keep_only(data: Data, owner: DeviceMemory | None) -> None:
+    for memory in list(data.replicas):
+        if memory is not owner:
+            memory.drop(data)
+    data.valid = ON_HOST if owner is None else owner.bit
+    data.lost = None
+
+
+def _drop_all(data: Data) -> None:
+    for memory in list(data.replicas):
+        memory.drop(data)
+
+
+@attrs.define(eq=False)
+class Replica:
+    block: Block
+    users: int = 0
+    """Jobs in flight that use it. Under the memory's lock."""
+    views: dict[Arrays, Any] = attrs.field(factory=dict)
+
+
+class DeviceMemory:
+    """The data on one GPU, least recently used first. Implements the worker's `Residence`."""
+
+    def __init__(
+        self, node: int, device: Device, limit: int, buses: Mapping[tuple[int, int], BusAccount]
+    ) -> None:
+        self.name = node_name(node)
+        self.bit = 1 << node
+        self.device = device
+        self.pool = Pool(device, limit)
+        self._upload_bus, self._download_bus = buses[HOST, node], buses[node, HOST]
+        self._failed = False
+        self._resident: OrderedDict[Data, Replica] = OrderedDict()
+        self._in_flight = 0
+        self._changes = 0
+        self._changed = threading.Condition(threading.Lock())
+
+    def stage(self, job: Job, arrays: Arrays) -> Staged:
+        uploads: list[Upload] = []
+        with self._changed:  # first, so that making room cannot evict the job's own data
+            used = {data: self._use(data) for data in job.accesses if data in self._resident}
+        try:
+            for data in job.accesses:
+                if data not in used:
+                    used[data] = self._admit(data)
+            for data, replica in used.items():
+                if arrays not in replica.views:
+                    view = self.device.view(replica.block, data.array, data.order, arrays)
+                    replica.views[arrays] = view
+            for data, mode in job.accesses.items():
+                if mode & READS and not data.valid & self.bit:
+                    self._upload(data, used[data], uploads)
+        except BaseException:
+            self._unuse(used)
+            self.await_uploads(uploads)  # no job will keep their sources unchanged
+            raise
+        with self._changed:
+            self._in_flight += 1
+        views = [
+            [used[data].views[arrays] for data in operand]
+            if isinstance(operand, list)
+            else used[operand].views[arrays]
+            for operand in job.operands
+        ]
+        return Staged([*views, *job.args[len(views) :]], uploads)
+
+    def await_uploads(self, uploads: Sequence[Upload]) -> int | None:
+        end = None
+        for upload in uploads:
+            start, end = self.device.wait(upload.start), self.device.wait(upload.end)
+            self._upload_bus.count(upload.nbytes, start, end)
+        return end
+
+    def release(self, job: Job, succeeded: bool) -> None:
+        for data, mode in job.accesses.items():
+            # A failed W leaves garbage in a fresh block, which must not replace the old contents.
+            if mode & WRITES and (succeeded or (data.valid & self.bit and not self._failed)):
+                with data.lock:
+                    _keep_only(data, self)
+        with self._changed:
+            for data in job.accesses:
+                self._resident[data].users -= 1
+            self._in_flight -= 1
+            self._note_change()
+
+    def lose(self) -> None:
+        self._failed = True
+
+    def download(self, data: Data, replica: Replica) -> None:
+        """With `data.lock` held."""
+        if data.array.nbytes:
+            start, end = self.device.download(replica.block, data.array, data.order)
+            self._download_bus.count(data.array.nbytes, start, end)
+
+    def drop(self, data: Data) -> None:
+        """With `data.lock` held."""
+        replica = data.replicas.pop(self)
+        data.valid &= ~self.bit
+        self.pool.give(replica.block, data.array.nbytes)
+        with self._changed:
+            del self._resident[data]
+            self._note_change()
+
+    def _note_change(self) -> None:
+        self._changes += 1
+        self._changed.notify()
+
+    def _use(self, data: Data) -> Replica:
+        self._resident.move_to_end(data)
+        replica = self._resident[data]
+        replica.users += 1
+        return replica
+
+    def _unuse(self, used: dict[Data, Replica]) -> None:
+        with self._changed:
+            for replica in used.values():
+                replica.users -= 1
+
+    def _upload(self, data: Data, replica: Replica, uploads: list[Upload]) -> None:
+        with data.lock:
+            _bring_home(data)
+            if data.valid:
+                if data.array.nbytes:
+                    uploads.append(self.device.upload(replica.block, data.array, data.order))
+                data.valid |= self.bit
+
+    def _admit(self, data: Data) -> Replica:
+        nbytes = data.array.nbytes
+        while True:
+            changes = self._changes
+            try:
+                replica = Replica(self.pool.take(nbytes), users=1)
+                break
+            except MemoryError:
+                pass
+            if self._evict_one():
+                continue
+            with self._changed:
+                if self._changes != changes:
+                    continue
+                if not self._in_flight:
+                    raise MemoryError(
+                        f"{self.name} has no room for handle {data.name!r} ({nbytes:,} bytes), "
+                        f"with nothing left to evict; its limit is {self.pool.limit:,} bytes"
+                    )
+                self._changed.wait()
+        with data.lock, self._changed:
+            data.replicas[self] = self._resident[data] = replica
+        return replica
+
+    def _evict_one(self) -> bool:
+        with self._changed:
+            idle = (
+                data
+                for data, replica in self._resident.items()
+                if not (replica.users or data.claimed)
+            )
+            victim = next(idle, None)
+        if victim is None:
+            return False
+        with victim.lock:
+            # Only this thread adds users, but a writer may have dropped it or a user claimed it.
+            if self in victim.replicas and not victim.claimed:
+                if victim.valid == self.bit:
+                    _bring_home(victim)
+                self.drop(victim)
+        return True

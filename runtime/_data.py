@@ -1,0 +1,89 @@
+"""What the runtime knows of one registered array, or one part of it."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+from stardial._errors import DependencyError
+from stardial.workers._device import Array, Order
+
+if TYPE_CHECKING:
+    from stardial._nodes import Node
+
+ON_HOST: Final = 1
+"""`Data.valid` has bit n set if memory node n holds the current contents."""
+
+
+class Poison(NamedTuple):
+    """The failure at the root of a chain of failures."""
+
+    task: str
+    cause: BaseException
+    cancelled: bool
+
+    def error(self, user: str, needed: str) -> DependencyError:
+        fate = "was cancelled" if self.cancelled else f"failed with {_brief(self.cause)}"
+        error = DependencyError(f"{user} needs {needed}, but task {self.task!r} {fate}")
+        error.__cause__ = self.cause
+        return error
+
+
+def _brief(error: BaseException) -> str:
+    # This runs under the graph's lock, where a user's __str__ must not: it could raise, or block.
+    text = next((arg for arg in error.args if type(arg) is str), "")
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+class Data:
+    """Tasks refer to this and not to its `Handle`, so that the handle's end can be noticed."""
+
+    __slots__ = (
+        "array",
+        "children",
+        "claimed",
+        "lock",
+        "lost",
+        "name",
+        "order",
+        "poison",
+        "readers",
+        "readonly",
+        "replicas",
+        "unusable",
+        "valid",
+        "writeable",
+        "writer",
+    )
+
+    def __init__(self, array: Array, name: str, order: Order, valid: int) -> None:
+        self.array = array
+        self.readonly = array.view()
+        self.readonly.flags.writeable = False
+        self.writeable = array.flags.writeable
+        self.name = name
+        self.order = order
+
+        # Under the graph's lock.
+        self.writer: Node | None = None
+        """The last writer submitted, until it ends."""
+        self.readers: dict[Node, None] = {}
+        """Those submitted since, until they end."""
+        self.poison: Poison | None = None
+        self.unusable: str | None = None
+        """Why no task may be submitted on it."""
+        self.children: list[Data] = []
+
+        # Under `lock`.
+        self.lock = threading.Lock()
+        self.valid = valid
+        """0 for data that was never written: any copy of it is as good as another."""
+        self.replicas: dict[Any, Any] = {}
+        """`Replica` by `DeviceMemory`."""
+        self.claimed = False
+        """Whether a W acquire is overwriting the host's stale copy."""
+        self.lost: BaseException | None = None
+
+    def leaves(self) -> list[Data]:
+        """The parts that hold its contents now."""
+        return [leaf for child in self.children for leaf in child.leaves()] or [self]

@@ -1,0 +1,151 @@
+"""The workers' side of the graph: taking jobs, finishing them, and running their callbacks."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stardial._graph import Graph
+from stardial._nodes import READY, RUNNING, Job, Node
+from stardial._schedulers import Scheduler
+from stardial._sleepers import Sleepers
+from stardial.profiling._clock import Clock
+from stardial.profiling._states import CALLBACK, OVERHEAD
+
+_log = logging.getLogger("stardial")
+
+
+class Dispatcher:
+    """Implements the workers' `Feed`.
+
+    Workers never block on the graph's lock; they try it, and yield the GIL until it is free. A
+    thread that blocks gets the lock while it lacks the GIL, so the running thread blocks in its
+    turn, and from then on every task costs context switches.
+    """
+
+    def __init__(
+        self, graph: Graph, scheduler: Scheduler, sleepers: Sleepers, clock: Clock
+    ) -> None:
+        self.bits: dict[int, int] = {}
+        """The bit of each of the runtime's own threads, by thread id."""
+        self.running: dict[int, Node | None] = {}
+        """By bit, what such a thread took last."""
+        self._graph = graph
+        self._scheduler = scheduler
+        self._sleepers = sleepers
+        self._clock = clock
+        self._acquire = graph.lock.acquire
+        self._release = graph.lock.release
+
+    def enlist(self, worker_id: int) -> None:
+        with self._graph.lock:
+            self.bits[threading.get_ident()] = 1 << worker_id
+
+    def take(self, worker_id: int) -> Job | None:
+        bit = 1 << worker_id
+        scheduler, sleepers = self._scheduler, self._sleepers
+        while not self._acquire(False):
+            time.sleep(0)
+        try:
+            job = scheduler.pop(bit)
+            while job is not None and job.state != READY:
+                job = scheduler.pop(bit)
+            self.running[bit] = job
+            if job is None:
+                sleepers.mask |= bit
+            else:
+                job.state = RUNNING
+            if sleepers.mask:
+                if job is not None:
+                    sleepers.mask &= ~bit
+                # This worker may have been woken, or counted on, for a job that it left.
+                if takers := scheduler.takers() & sleepers.mask:
+                    sleepers.wake(takers, 1)
+            return job
+        finally:
+            self._release()
+
+    def finish(
+        self, job: Job, result: Any, error: BaseException | None, taker: int
+    ) -> Sequence[Job]:
+        graph = self._graph
+        while not self._acquire(False):
+            time.sleep(0)
+        try:
+            if error is None:
+                job.result = result
+            else:
+                graph.fail(job, error)
+            job.operands = ()
+            ready = graph.settle(job)
+            if job.submitted is not None:
+                job.released = self._clock()
+            owed: Sequence[Job] = ()
+            if graph.owed:
+                owed, taker = graph.take_owed(), 0
+            if ready > taker:
+                self._sleepers.wake(self._scheduler.takers(), ready - taker)
+            return owed
+        finally:
+            self._release()
+
+    def hand_back(self, job: Job, worker_id: int, error: BaseException) -> Sequence[Job]:
+        others = job.mask & ~(1 << worker_id)
+        with self._graph.lock:
+            if others and not self._graph.cancelling:
+                job.mask, job.state = others, READY
+                self._scheduler.push(job)
+                self._sleepers.wake(others, 1)
+                return ()
+        return self.finish(job, None, error, 0)
+
+    def call_back(self, jobs: Sequence[Job], switch: Callable[[int], int] | None = None) -> None:
+        """On a user's thread there is no account to `switch`."""
+        graph, thread = self._graph, threading.get_ident()
+        if not jobs:
+            return
+        with graph.lock:
+            graph.held.update(dict.fromkeys(jobs, thread))
+            if switch is not None:  # between jobs: one still on the device ends without it
+                self.running[self.bits[thread]] = None
+        try:
+            for job in jobs:
+                start = switch(CALLBACK) if switch else self._clock()
+                callbacks, job.callbacks = job.callbacks, None
+                for callback in callbacks or ():
+                    self.run_callback(job, callback)
+                job.called = start, switch(OVERHEAD) if switch else self._clock()
+        finally:
+            with graph.lock:
+                for job in jobs:
+                    del graph.held[job]
+                    graph.deactivate(job)
+
+    def run_callback(self, job: Job, callback: Callable[[], object]) -> None:
+        try:
+            callback()
+        except BaseException as error:
+            if not isinstance(error, Exception) and threading.get_ident() not in self.bits:
+                raise  # Ctrl-C or an exit, on the thread of the user whom it is for
+            _log.exception("stardial: a callback of task %r raised", job.name)
+
+    def let_go(self, node: Node) -> None:
+        """Settle an acquire or a chore."""
+        graph = self._graph
+        with graph.lock:
+            graph.held.pop(node, None)
+            graph.settle_and_wake(node)
+            owed = graph.take_owed()
+        self.call_back(owed)
+
+    def cancel(self, jobs: Sequence[Job] | None) -> None:
+        """Cancel those that have not started; with `None`, all, and any submitted from now on."""
+        graph = self._graph
+        with graph.lock:
+            if jobs is None:
+                graph.cancelling = True
+                jobs = [node for node in graph.active if type(node) is Job]
+            graph.cancel(jobs)
+            owed = graph.take_owed()
+        self.call_back(owed)

@@ -1,0 +1,273 @@
+"""The order of work: who waits for whom, and what a failure means for those that follow.
+
+Each `Data` remembers its last writer and the readers since. A new reader waits for that writer; a
+new writer waits for those readers, or for the writer if there are none. A node leaves both when it
+settles, so the graph holds unfinished work only.
+
+    submit   W(x)#0   R(x)#1   R(x)#2   RW(x)#3
+    edges    0 -> 1, 0 -> 2, 1 -> 3, 2 -> 3
+
+A job that fails leaves its poison on what it writes. When a job's turn comes and an input is
+poisoned, it fails on the spot, without a worker; the cascade is a loop, not a recursion. A job
+cancelled while still blocked is *done* at once, but keeps its place until its turn comes, so that
+those behind it still wait for those ahead.
+
+One lock guards all of it. No user code runs under that lock, and no copy.
+"""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import CancelledError
+from queue import SimpleQueue
+from typing import Any
+
+from stardial._data import Poison
+from stardial._errors import ShutDownError
+from stardial._modes import READS, WRITES
+from stardial._nodes import (
+    BLOCKED,
+    NO_ACCESSES,
+    READY,
+    RUNNING,
+    SETTLED,
+    Acquire,
+    Chore,
+    Job,
+    Node,
+)
+from stardial._schedulers import Scheduler
+from stardial._sleepers import Sleepers
+from stardial.profiling._errors import StardialError
+from stardial.profiling._profiler import Books
+
+
+class Graph:
+    """Every method but `submit` and `abandon` is called with `lock` held."""
+
+    def __init__(self, scheduler: Scheduler, sleepers: Sleepers, books: Books) -> None:
+        self.lock = threading.Lock()
+        self.active: dict[Node, None] = {}
+        """What `wait_all` waits for: jobs, until their callbacks have run, and chores."""
+        self.idle_bells: list[SimpleQueue[Any]] = []
+        self.held: dict[Node, int] = {}
+        """Acquires that have their turn, and jobs whose callbacks are running, by thread."""
+        self.failures: dict[Job, None] = {}
+        """Those that nobody has retrieved."""
+        self.owed: list[Job] = []
+        """Done jobs with callbacks; whoever ended them takes them out before unlocking."""
+        self.chores: SimpleQueue[Any] = SimpleQueue()
+        self.closed: str | None = None
+        self.cancelling = False
+        self._scheduler = scheduler
+        self._sleepers = sleepers
+        self._books = books
+        self._clock = books.clock
+        self._submitted = 0
+        self._any_poison = False
+
+    def submit(self, job: Job) -> None:
+        with self.lock:
+            if self.closed is not None:
+                raise ShutDownError(f"cannot submit {job.name!r}: {self.closed}")
+            for data in job.accesses:
+                if data.unusable is not None:
+                    raise StardialError(f"handle {data.name!r} {data.unusable}")
+            job.number = self._submitted = self._submitted + 1
+            job.submitted = self._clock() if self._books.enabled else None
+            try:
+                self._enter(job)
+            except BaseException:
+                self._enter(job)  # Ctrl-C must not leave a job half in the graph
+                raise
+
+    def add(self, node: Acquire | Chore) -> None:
+        if type(node) is Chore:
+            node.mask = self._sleepers.steward_bit
+            self.active[node] = None
+        _link(node)
+        if not node.blockers and not self._start(node):
+            self.settle(node)
+
+    def _enter(self, job: Job) -> None:
+        """Safe to repeat from the top, wherever Python lets a signal's exception interrupt it."""
+        if job.state == BLOCKED:
+            self.active[job] = None
+            if job.accesses:
+                _link(job)
+            if job.inputs is not None:
+                for _, producer in job.inputs:
+                    if not producer.done:
+                        _order(producer, job)
+            if self.cancelling:
+                self._mark_cancelled(job)
+        if not job.blockers:
+            if not self._start_job(job):
+                self.settle(job)
+            elif self._sleepers.mask & job.mask:
+                self._sleepers.wake(job.mask, 1)
+
+    def settle(self, node: Node) -> int:
+        """Take a node out of the graph, with all that it dooms. Returns the jobs made ready."""
+        ready = 0
+        doomed: list[Node] = []
+        while True:
+            for data, mode in node.accesses.items():
+                if mode & WRITES:
+                    if type(node) is Job:
+                        data.poison = node.poison
+                    if data.writer is node:
+                        data.writer = None
+                elif node in data.readers:
+                    del data.readers[node]
+            node.state = SETTLED
+            node.accesses = NO_ACCESSES
+            if not node.done:
+                self._announce(node)
+            if node.successors is not None:
+                for successor in node.successors:
+                    successor.blockers -= 1
+                    if successor.blockers:
+                        pass
+                    elif type(successor) is Job and self._start_job(successor):
+                        ready += 1
+                    elif type(successor) is Job or not self._start(successor):
+                        doomed.append(successor)
+                node.successors = None
+            if not doomed:
+                return ready
+            node = doomed.pop()
+
+    def settle_and_wake(self, node: Node) -> None:
+        if ready := self.settle(node):
+            self._sleepers.wake(self._scheduler.takers(), ready)
+
+    def fail(self, job: Job, error: BaseException, poison: Poison | None = None) -> None:
+        job.error = error
+        job.poison = poison or Poison(job.name, error, cancelled=False)
+        self.failures[job] = None
+        self._any_poison = True
+
+    def cancel(self, jobs: Iterable[Job]) -> None:
+        """All are marked before any settles, so that none fails for another's cancellation."""
+        unstarted = [job for job in jobs if job.state < RUNNING and not job.done]
+        for job in unstarted:
+            self._mark_cancelled(job)
+        for job in [job for job in unstarted if job.state == READY]:
+            self.settle_and_wake(job)  # its entry in the scheduler is skipped when it comes up
+
+    def deactivate(self, node: Node) -> None:
+        active = self.active
+        active.pop(node, None)
+        if not active and self.idle_bells:
+            for bell in self.idle_bells:
+                bell.put(None)
+
+    def abandon(self, reason: str) -> None:
+        """In a forked child, where the lock's holder, if any, does not exist."""
+        self.lock = threading.Lock()
+        self.closed = reason
+        self.active, self.failures = {}, {}
+
+    def take_owed(self) -> list[Job]:
+        owed, self.owed = self.owed, []
+        return owed
+
+    def _mark_cancelled(self, job: Job) -> None:
+        job.error = CancelledError(f"task {job.name!r} was cancelled")
+        job.poison = Poison(job.name, job.error, cancelled=True)
+        self._any_poison = True
+        self._announce(job)
+
+    def _announce(self, node: Node) -> None:
+        node.done = True
+        if node.bells is not None:
+            for bell in node.bells:
+                bell.put(node)
+            node.bells = None
+        if type(node) is Job and node.callbacks is not None:
+            self.owed.append(node)
+        else:
+            self.deactivate(node)
+
+    def _start_job(self, job: Job) -> bool:
+        """A job's turn has come. False if it is over without running."""
+        if self._any_poison and (job.done or self._is_doomed(job)):
+            return False
+        if job.inputs is not None:
+            _pass_results(job)
+        job.state = READY
+        if job.submitted is None:
+            self._scheduler.push(job)
+        else:
+            job.push_start = self._clock()
+            self._scheduler.push(job)
+            job.push_end = self._clock()
+        return True
+
+    def _start(self, node: Node) -> bool:
+        """As `_start_job`, for the other nodes."""
+        if isinstance(node, Chore):
+            if not node.is_slow():
+                node.run()
+                return False
+            node.state = READY
+            self.chores.put(node)
+            return True
+        assert isinstance(node, Acquire)
+        if node.abandoned:
+            return False
+        node.state = RUNNING
+        self.held[node] = node.thread
+        self._announce(node)
+        return True
+
+    def _is_doomed(self, job: Job) -> bool:
+        for data, mode in job.accesses.items():
+            if mode & READS and data.poison is not None:
+                return self._doom(job, data.poison, f"handle {data.name!r}")
+        for _, producer in job.inputs or ():
+            if producer.poison is not None:
+                return self._doom(job, producer.poison, f"the result of {producer.name!r}")
+        return False
+
+    def _doom(self, job: Job, poison: Poison, needed: str) -> bool:
+        self.fail(job, poison.error(f"task {job.name!r}", needed), poison)
+        return True
+
+
+def _link(node: Node) -> None:
+    for data, mode in node.accesses.items():
+        writer = data.writer
+        if not mode & WRITES:
+            if writer is not None:
+                _order(writer, node)
+            data.readers[node] = None
+        elif writer is not node:
+            if data.readers:
+                for reader in data.readers:
+                    _order(reader, node)
+                data.readers = {}
+            elif writer is not None:
+                _order(writer, node)
+            data.writer = node
+
+
+def _order(first: Node, second: Node) -> None:
+    # The edges into one node are made together, so a repeat can only be the last one.
+    successors = first.successors
+    if successors is None:
+        second.blockers += 1
+        first.successors = [second]
+    elif successors[-1] is not second:
+        second.blockers += 1
+        successors.append(second)
+
+
+def _pass_results(job: Job) -> None:
+    args, kwargs = list(job.args), dict(job.kwargs)
+    for place, producer in job.inputs or ():
+        if isinstance(place, int):
+            args[place] = producer.result
+        else:
+            kwargs[place] = producer.result
+    job.args, job.kwargs, job.inputs = args, kwargs, None

@@ -1,0 +1,135 @@
+"""The three things that take a place in the order: tasks, acquires and the runtime's chores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from queue import SimpleQueue
+from typing import Any, Final, TypeAlias
+
+from stardial._codelet import name_of
+from stardial._data import Data, Poison
+from stardial.workers._job import CudaBody, Timing
+
+BLOCKED: Final = 0
+READY: Final = 1
+RUNNING: Final = 2
+SETTLED: Final = 3
+"""Out of the graph: its data and its successors are released."""
+
+Accesses: TypeAlias = Mapping[Data, int]
+Operands: TypeAlias = Sequence[Data | list[Data]]
+NO_ACCESSES: Final[Accesses] = {}
+
+
+class Node:
+    """All fields are under the graph's lock."""
+
+    __slots__ = ("accesses", "bells", "blockers", "done", "mask", "state", "successors")
+
+    def __init__(self, accesses: Accesses) -> None:
+        self.accesses = accesses
+        self.state = BLOCKED
+        self.blockers = 0
+        self.successors: list[Node] | None = None
+        self.mask = 0
+        """The threads that can run it, a bit each."""
+        self.done = False
+        """What its waiters wait for: a task's outcome, an acquire's turn."""
+        self.bells: list[SimpleQueue[Any]] | None = None
+
+
+class Acquire(Node):
+    """A user's thread takes its turn, and holds it until it lets go."""
+
+    __slots__ = ("abandoned", "thread")
+
+    def __init__(self, accesses: Accesses, thread: int) -> None:
+        super().__init__(accesses)
+        self.thread = thread
+        self.abandoned = False
+
+
+class Chore(Node):
+    """A step of the runtime's own. It runs on the steward's thread if it `is_slow` by its turn."""
+
+    __slots__ = ("is_slow", "run")
+
+    def __init__(
+        self, accesses: Accesses, run: Callable[[], None], is_slow: Callable[[], bool]
+    ) -> None:
+        super().__init__(accesses)
+        self.run = run
+        self.is_slow = is_slow
+
+
+class Job(Node):
+    """The inside of a `Task`. Times are raw integers; a `TaskInfo` is built only if it is read."""
+
+    __slots__ = (
+        "args",
+        "body",
+        "callbacks",
+        "called",
+        "cuda",
+        "error",
+        "flops",
+        "inputs",
+        "kwargs",
+        "label",
+        "number",
+        "operands",
+        "poison",
+        "priority",
+        "push_end",
+        "push_start",
+        "released",
+        "result",
+        "submitted",
+        "timing",
+    )
+
+    # Set by the graph before anything reads them.
+    number: int
+    submitted: int | None
+
+    def __init__(
+        self, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], mask: int
+    ) -> None:
+        # Node's fields are repeated: calling its __init__ would cost a twentieth of a task.
+        self.accesses = NO_ACCESSES
+        self.state = BLOCKED
+        self.blockers = self.priority = 0
+        self.mask = mask
+        self.done = False
+        self.successors = self.bells = None
+        self.body = body
+        self.args = args
+        self.kwargs = kwargs
+        self.label: str | None = None
+        self.flops: Callable[..., float] | None = None
+        self.cuda: CudaBody | None = None
+        self.operands: Operands = ()
+        """The data behind the leading arguments, if a GPU may run it."""
+        self.inputs: list[tuple[int | str, Job]] | None = None
+        """The arguments, by position or keyword, that are other tasks."""
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.poison: Poison | None = None
+        self.callbacks: list[Callable[[], object]] | None = None
+        self.push_start: int | None = None
+        self.push_end: int | None = None
+        self.timing: Timing | None = None
+        self.released: int | None = None
+        self.called: tuple[int, int] | None = None
+
+    @property
+    def name(self) -> str:
+        return name_of(self.body) if self.label is None else self.label
+
+    @property
+    def cancelled(self) -> bool:
+        return self.poison is not None and self.poison.cancelled and self.error is self.poison.cause
+
+    @property
+    def has_started(self) -> bool:
+        return self.state >= RUNNING

@@ -1,0 +1,253 @@
+"""The runtime: what a user makes, submits to and shuts down."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import itertools
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from stardial import _settings, _stats
+from stardial._binding import Binder
+from stardial._crew import Crew
+from stardial._data import ON_HOST, Data
+from stardial._dispatch import Dispatcher
+from stardial._errors import DeadlockError
+from stardial._executor import Executor
+from stardial._graph import Graph
+from stardial._handle import Handle
+from stardial._schedulers import SCHEDULERS
+from stardial._sleepers import Sleepers
+from stardial._store import Store
+from stardial._task import Engine, Task
+from stardial._waits import Waits
+from stardial.profiling import Profiler, _current
+from stardial.profiling._profiler import Books
+from stardial.workers import Worker, _discovery
+from stardial.workers._device import Order
+
+T = TypeVar("T")
+
+_log = logging.getLogger("stardial")
+_live: set[Runtime] = set()
+
+
+class Runtime:
+    """Starts the workers. An argument left at `None` comes from the environment, or its default.
+
+    Args:
+        ncpu: CPU workers; by default one for each core that no CUDA worker takes.
+        ncuda: CUDA workers, one per GPU; by default all GPUs.
+        sched: `"prio"` (the default), or `"eager"`, which ignores priorities.
+        profiling: whether the accounts start enabled.
+        limit_cuda_mem: the MiB of each GPU that data may take; at most, and by default, 90% of
+            what is free.
+        preemption: `"auto"` (the default) watches a GPU only while another process is on it;
+            `"on"` and `"off"` always and never.
+        clock: returns monotonic integer nanoseconds; by default `time.monotonic_ns`.
+    """
+
+    def __init__(
+        self,
+        ncpu: int | None = None,
+        ncuda: int | None = None,
+        *,
+        sched: str | None = None,
+        profiling: bool | None = None,
+        limit_cuda_mem: int | None = None,
+        preemption: Literal["auto", "on", "off"] | bool | None = None,
+        clock: Callable[[], int] | None = None,
+    ) -> None:
+        settings = _settings.resolve(ncpu, ncuda, sched, profiling, limit_cuda_mem, preemption)
+        clock = time.monotonic_ns if clock is None else clock
+        if not isinstance(clock(), int):
+            raise TypeError("clock must return integer nanoseconds, as time.monotonic_ns does")
+        devices = _discovery.open_devices(settings.ncuda, clock)
+        ncpu = settings.ncpu
+        if ncpu is None:
+            ncpu = max(1, _discovery.core_count() - len(devices))
+        if not (ncpu or devices):
+            raise ValueError("a runtime needs a worker, but ncpu is 0 and no GPU is used")
+
+        self._summaries = settings.summaries
+        self._books = books = Books(ncpu, len(devices), clock, settings.profiling)
+        self._profiler = Profiler(books)
+        scheduler, sleepers = SCHEDULERS[settings.sched](), Sleepers(len(books.workers))
+        self._graph = graph = Graph(scheduler, sleepers, books)
+        dispatcher = Dispatcher(graph, scheduler, sleepers, clock)
+        self._engine = Engine(graph, dispatcher, Waits(graph, dispatcher))
+        self._crew = Crew(settings, devices, books, dispatcher, sleepers)
+        self._store = Store(*self._engine, tuple(self._crew.memories))
+        self._bind = Binder(self._engine, self._store, ncpu, self._crew.memories).bind
+        self._unnamed = itertools.count()
+        self._stopping = threading.Lock()
+        try:
+            self._store.start(steward_id=len(books.workers))
+            self._crew.start()
+        except BaseException:
+            self._summaries = {}
+            self._stop()
+            raise
+        _current.make_newest(books)
+        _live.add(self)
+        # Registered after the GPUs were opened, so that it runs before Numba's own clean-up.
+        atexit.register(self._at_exit)
+
+    @property
+    def workers(self) -> tuple[Worker, ...]:
+        """The CPU workers, then the CUDA workers. A worker's `id` is its place here."""
+        return tuple(thread.worker for thread in self._crew.threads)
+
+    @property
+    def profiler(self) -> Profiler:
+        """The calls of `stardial.profiling`, for this runtime."""
+        return self._profiler
+
+    def __repr__(self) -> str:
+        state = "" if self._graph.closed is None else ", shut down"
+        return f"<Runtime ncpu={len(self._books.cpus)}, ncuda={len(self._books.gpus)}{state}>"
+
+    def register(self, array: NDArray[Any], name: str | None = None) -> Handle:
+        """Put an array in the runtime's care. It is used in place, not copied."""
+        if not isinstance(array, np.ndarray) or hasattr(array, "mask"):
+            raise TypeError(
+                f"register() takes a plain NumPy array, not {type(array).__name__}; "
+                "convert it with np.asarray()"
+            )
+        return self._register(array.view(np.ndarray), name, ON_HOST)
+
+    def empty(
+        self,
+        shape: int | Sequence[int],
+        dtype: DTypeLike = np.float64,
+        name: str | None = None,
+        *,
+        order: Order = "C",
+    ) -> Handle:
+        """A handle to a new array. Its contents are arbitrary, and never copied, until written."""
+        array = np.empty(shape, dtype, order)
+        return self._register(array, name, 0)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]:
+        """Run a codelet, or any callable, after the tasks whose data or results it uses."""
+        job = self._bind(fn, args, kwargs)
+        self._graph.submit(job)
+        return Task(self._engine, job)
+
+    def executor(self) -> concurrent.futures.Executor:
+        """An `Executor` that submits here. Its `shutdown` leaves the runtime running."""
+        return Executor(self._engine, self._bind)
+
+    def wait_all(self) -> None:
+        """Wait for all tasks and callbacks, and raise the first failure that nobody retrieved."""
+        self._engine.waits.until_idle("all tasks")
+        self._raise_first_failure()
+
+    def shutdown(self, cancel_pending: bool = False) -> None:
+        """Wait for the tasks, bring every array up to date, and stop the workers and accounts.
+
+        Raises as `wait_all` does. With `cancel_pending`, unstarted tasks are cancelled first.
+        """
+        self._close(cancel_pending)
+        self._raise_first_failure()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if exc is None:
+            self.shutdown()
+        else:
+            self._shut_down_and_log(cancel_pending=True)
+
+    def _register(self, array: NDArray[Any], name: str | None, valid: int) -> Handle:
+        if name is None:
+            name = f"data{next(self._unnamed)}"
+        elif not isinstance(name, str):
+            raise TypeError(f"name must be a str, not {type(name).__name__}")
+        handle = Handle(self._store, Data(array, name, _order_of(array), valid))
+        self._store.register(handle, handle._data)
+        return handle
+
+    def _close(self, cancel_pending: bool) -> None:
+        graph, dispatcher, waits = self._engine
+        if graph.closed is None and threading.get_ident() in dispatcher.bits:
+            raise DeadlockError("shutdown() waits for every task and callback, so none may call it")
+        try:
+            if cancel_pending:
+                dispatcher.cancel(None)
+            while graph.closed is None:  # a task may submit more until the last has ended
+                waits.until_idle("all tasks")
+                with graph.lock:
+                    if not graph.active:
+                        graph.closed = "the runtime has shut down"
+        finally:
+            graph.cancelling = False
+        self._stop()
+
+    def _stop(self) -> None:
+        """Each step is safe to repeat, so a shutdown that Ctrl-C cut short can be finished."""
+        with self._stopping:
+            if self._books.closed:
+                return
+            self._crew.stop()
+            self._store.stop()
+            self._crew.release_devices()
+            self._books.close()
+            _live.discard(self)
+            atexit.unregister(self._at_exit)
+            _stats.write_summaries(self._profiler, self._summaries)
+
+    def _raise_first_failure(self) -> None:
+        with self._graph.lock:
+            failed, self._graph.failures = self._graph.failures, {}
+        if failed:
+            error = min(failed, key=lambda job: job.number).error
+            assert error is not None
+            raise error
+
+    def _shut_down_and_log(self, cancel_pending: bool) -> None:
+        try:
+            self._close(cancel_pending)
+        except Exception:
+            _log.exception("stardial: the runtime could not shut down")
+        try:
+            self._raise_first_failure()
+        except BaseException:
+            _log.exception("stardial: a task failed, and nobody retrieved its error")
+
+    def _at_exit(self) -> None:
+        self._shut_down_and_log(cancel_pending=False)
+
+
+def _order_of(array: NDArray[Any]) -> Order:
+    """Fortran for an array whose first axis is the fastest, even a strided slice of one."""
+    strides = [abs(step) for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
+    return "F" if len(strides) > 1 and all(a < b for a, b in itertools.pairwise(strides)) else "C"
+
+
+def _disown_after_fork() -> None:
+    """A child has none of the threads, so it must neither submit nor wait for them at exit."""
+    for runtime in _live:
+        atexit.unregister(runtime._at_exit)
+        runtime._graph.abandon("the runtime belongs to the parent process; create one in the child")
+        runtime._books.closed = True
+    _live.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_after_fork)

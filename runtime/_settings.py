@@ -1,0 +1,82 @@
+"""A runtime's settings: its arguments, and the environment for those not given."""
+
+import operator
+from collections.abc import Collection
+
+import attrs
+
+from stardial import _schedulers
+from stardial.profiling import _current, _environment
+from stardial.profiling._preemption import MODES
+
+MAX_WORKERS = 4096
+
+
+@attrs.frozen
+class Settings:
+    ncpu: int | None
+    ncuda: int | None
+    sched: str
+    profiling: bool
+    limit_cuda_mem: int | None
+    """Bytes."""
+    preemption: str
+    summaries: dict[str, str | None]
+    """The summaries to write at shutdown, each with its file, or `None` for stderr."""
+
+
+def resolve(
+    ncpu: int | None,
+    ncuda: int | None,
+    sched: str | None,
+    profiling: bool | None,
+    limit_cuda_mem: int | None,
+    preemption: str | bool | None,
+) -> Settings:
+    ncpu = _count("ncpu", ncpu, 0)
+    if ncpu is not None and ncpu > MAX_WORKERS:
+        raise ValueError(f"a runtime has at most {MAX_WORKERS} CPU workers, not {ncpu}")
+    if profiling not in (None, True, False):
+        raise TypeError(f"profiling must be True, False or None, not {profiling!r}")
+    mebibytes = _count("limit_cuda_mem", limit_cuda_mem, 1)
+    return Settings(
+        ncpu=ncpu,
+        ncuda=_count("ncuda", ncuda, 0),
+        sched=_choice("sched", sched, _schedulers.SCHEDULERS) or _schedulers.DEFAULT,
+        profiling=_current.default_status() if profiling is None else bool(profiling),
+        limit_cuda_mem=None if mebibytes is None else mebibytes << 20,
+        preemption=_preemption(preemption),
+        summaries={
+            name: _environment.text(f"{name}_FILE")
+            for name in ("BUS_STATS", "WORKER_STATS")
+            if _environment.wants_summary(name)
+        },
+    )
+
+
+def _count(name: str, given: int | None, minimum: int) -> int | None:
+    if given is None:
+        return _environment.count(name.upper(), minimum)
+    try:
+        count = operator.index(given)
+    except TypeError:
+        raise TypeError(f"{name} must be a whole number, not {given!r}") from None
+    if count < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {count}")
+    return count
+
+
+def _choice(name: str, given: str | None, choices: Collection[str]) -> str | None:
+    if given is None:
+        return _environment.choice(name.upper(), choices)
+    if given not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {given!r}")
+    return given
+
+
+def _preemption(given: str | bool | None) -> str:
+    if given is None and (_environment.text("PREEMPTION") or "auto").lower() != "auto":
+        given = _environment.switch("PREEMPTION", "auto, on or off")
+    if isinstance(given, bool):
+        return "on" if given else "off"
+    return _choice("preemption", given, MODES) or "auto"

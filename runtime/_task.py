@@ -1,0 +1,153 @@
+"""The user's reference to a submitted task."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from queue import SimpleQueue
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from stardial._dispatch import Dispatcher
+from stardial._graph import Graph
+from stardial._nodes import RUNNING, Job, Node
+from stardial._waits import Waits, deadline_after
+from stardial.profiling._records import TaskInfo
+from stardial.profiling._timespec import Timespec
+
+T = TypeVar("T")
+
+
+class Engine(NamedTuple):
+    """The parts of a runtime that a task talks to."""
+
+    graph: Graph
+    dispatcher: Dispatcher
+    waits: Waits
+
+
+class Task(Generic[T]):
+    """From `Runtime.submit`. As an argument of another task, it stands for its result."""
+
+    __slots__ = ("__weakref__", "_engine", "_job")
+
+    def __init__(self, engine: Engine, job: Job) -> None:
+        self._engine = engine
+        self._job = job
+
+    @property
+    def name(self) -> str:
+        """Its function's name, or the one given to the codelet."""
+        return self._job.name
+
+    def __repr__(self) -> str:
+        job = self._job
+        if not job.done:
+            state = "running" if job.state == RUNNING else "pending"
+        else:
+            state = "cancelled" if job.cancelled else "done" if job.error is None else "failed"
+        return f"<Task {job.name!r} {state}>"
+
+    def result(self, timeout: float | None = None) -> T:
+        """Wait, and return what the body returned or raise what it raised."""
+        error = self.exception(timeout)
+        if error is not None:
+            raise error
+        result: T = self._job.result
+        return result
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Wait, and return what the body raised. Raises `CancelledError` if it was cancelled."""
+        job = self._job
+        if not job.done:
+            self._engine.waits.until_done(job, timeout, f"task {job.name!r}")
+        if job.error is not None:
+            if job.cancelled:
+                raise job.error.with_traceback(None)
+            with self._engine.graph.lock:
+                self._engine.graph.failures.pop(job, None)
+        return job.error
+
+    def done(self) -> bool:
+        """Whether it has succeeded, failed or been cancelled."""
+        return self._job.done
+
+    def cancel(self) -> bool:
+        """Cancel it unless it has started, and return whether it is cancelled."""
+        self._engine.dispatcher.cancel([self._job])
+        return self.cancelled()
+
+    def cancelled(self) -> bool:
+        return self._job.done and self._job.cancelled
+
+    def add_done_callback(self, fn: Callable[[Task[T]], object]) -> None:
+        """Call `fn(task)` when it is done: on the thread that ends it, or here if it has ended.
+
+        What `fn` raises is logged.
+        """
+        if not callable(fn):
+            raise TypeError(f"a callback is a callable, not {type(fn).__name__}")
+        job, callback = self._job, functools.partial(fn, self)
+        with self._engine.graph.lock:
+            if not job.done:
+                job.callbacks = [*(job.callbacks or ()), callback]
+                return
+        self._engine.dispatcher.run_callback(job, callback)
+
+    @property
+    def profiling_info(self) -> TaskInfo | None:
+        """Its phases so far; `None` if profiling was off when it was submitted."""
+        job = self._job
+        with self._engine.graph.lock:
+            if job.submitted is None:
+                return None
+            times = {"push_start": job.push_start, "push_end": job.push_end}
+            timing, released, called = job.timing, job.released, job.called
+        fields: dict[str, Any] = {}
+        if timing is not None:
+            fields["worker_id"], *stamps = timing
+            times |= zip(_TIMED, stamps, strict=True)
+            times["release_data_end"] = released
+            # The worker reads the clock before it has the lock, and so perhaps before the push.
+            times["pop_start"] = max(timing[1], job.push_end or 0)
+        if called is not None:
+            times["callback_start"], times["callback_end"] = called
+        fields |= {f"{name}_time": Timespec(ns) for name, ns in times.items() if ns is not None}
+        return TaskInfo(submit_time=Timespec(job.submitted), **fields)
+
+
+_TIMED = (
+    "pop_start",
+    "pop_end",
+    "acquire_data_start",
+    "acquire_data_end",
+    "start",
+    "end",
+    "release_data_start",
+    "preempted",
+)
+
+
+def as_completed(tasks: Iterable[Task[T]], timeout: float | None = None) -> Iterator[Task[T]]:
+    """Yield each task once, as it ends. `timeout` counts from this call, for all of them."""
+    left: dict[Node, Task[T]] = {}
+    for task in tasks:
+        if not isinstance(task, Task):
+            raise TypeError(f"as_completed() takes Tasks, not {type(task).__name__}")
+        left[task._job] = task
+    return _completions(left, deadline_after(timeout))
+
+
+def _completions(left: dict[Node, Task[T]], deadline: float) -> Iterator[Task[T]]:
+    bell: SimpleQueue[Node] = SimpleQueue()
+    try:
+        for job in [
+            job for job, task in left.items() if not task._engine.waits.subscribe(job, bell)
+        ]:
+            yield left.pop(job)
+        if left:
+            block = next(iter(left.values()))._engine.waits.block
+            while left:
+                yield left.pop(block(bell, left, deadline, f"{len(left)} more task(s)"))
+    finally:
+        for job, task in left.items():
+            task._engine.waits.unsubscribe(job, bell)

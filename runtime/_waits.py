@@ -1,0 +1,132 @@
+"""Every wait that a user's call makes. Each can time out, be interrupted, or find a deadlock."""
+
+import math
+import threading
+import time
+from collections.abc import Collection
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
+
+from stardial._deadlock import Waiter, is_deadlocked
+from stardial._dispatch import Dispatcher
+from stardial._errors import DeadlockError, TimedDeadlockError
+from stardial._graph import Graph
+from stardial._nodes import RUNNING, Acquire, Node
+
+_FIRST_LOOK = 0.01  # seconds; then doubling, so that a long wait costs next to nothing
+_LAST_LOOK = 0.5
+
+
+class _Wait(NamedTuple):
+    wants: Collection[Node] | None
+    timed: bool
+
+
+def deadline_after(timeout: float | None) -> float:
+    if timeout is not None and math.isnan(timeout):
+        raise ValueError("timeout must be a number of seconds or None, not nan")
+    return math.inf if timeout is None else time.monotonic() + timeout
+
+
+class Waits:
+    def __init__(self, graph: Graph, dispatcher: Dispatcher) -> None:
+        self._graph = graph
+        self._dispatcher = dispatcher
+        self._waiting: dict[int, _Wait] = {}
+
+    def until_done(self, node: Node, timeout: float | None, what: str) -> None:
+        deadline = deadline_after(timeout)
+        bell: SimpleQueue[Any] = SimpleQueue()
+        try:
+            if self.subscribe(node, bell):
+                self.block(bell, (node,), deadline, what)
+        finally:
+            self.unsubscribe(node, bell)
+
+    def until_idle(self, what: str) -> None:
+        graph = self._graph
+        bell: SimpleQueue[Any] = SimpleQueue()
+        try:
+            with graph.lock:
+                if not graph.active:
+                    return
+                graph.idle_bells.append(bell)
+            self.block(bell, None, math.inf, what)
+        finally:
+            with graph.lock:
+                if bell in graph.idle_bells:
+                    graph.idle_bells.remove(bell)
+
+    def subscribe(self, node: Node, bell: SimpleQueue[Any]) -> bool:
+        """Have the node put on the bell when it is done. False if it already is."""
+        with self._graph.lock:
+            if not node.done:
+                node.bells = [*(node.bells or ()), bell]
+            return not node.done
+
+    def unsubscribe(self, node: Node, bell: SimpleQueue[Any]) -> None:
+        if node.bells:
+            with self._graph.lock:
+                node.bells = [other for other in node.bells or () if other is not bell] or None
+
+    def block(
+        self, bell: SimpleQueue[Any], wants: Collection[Node] | None, deadline: float, what: str
+    ) -> Any:
+        """The next thing put on the bell. `wants` is as in `Waiter`."""
+        thread, pause = threading.get_ident(), _FIRST_LOOK
+        try:
+            with self._graph.lock:
+                self._waiting[thread] = _Wait(wants, deadline < math.inf)
+            while True:
+                try:
+                    return bell.get(timeout=max(0, min(pause, deadline - time.monotonic())))
+                except Empty:
+                    pass
+                began = time.monotonic()
+                self._refuse_deadlock(thread, what)
+                if began >= deadline:
+                    raise TimeoutError(f"timed out waiting for {what}")
+                # On a huge graph the check itself takes time, with the workers locked out.
+                pause = max(min(2 * pause, _LAST_LOOK), 50 * (time.monotonic() - began))
+        finally:
+            with self._graph.lock:
+                self._waiting.pop(thread, None)
+
+    def _refuse_deadlock(self, thread: int, what: str) -> None:
+        with self._graph.lock:
+            me = self._waiter(thread)
+            if not (me.holds or me.bit):
+                return
+            # A thread with a timeout will move again, so nobody is stuck behind it.
+            others = [
+                self._waiter(other)
+                for other, wait in self._waiting.items()
+                if other != thread and not wait.timed
+            ]
+            if not is_deadlocked(me, others, self._graph.active):
+                return
+            # Gone before unlocking: one thread's error is enough to free the rest.
+            timed = self._waiting.pop(thread).timed
+            acquired = [
+                repr(data.name)
+                for node in me.holds
+                if type(node) is Acquire
+                for data in node.accesses
+            ]
+        if acquired:
+            cause = f"it is held up by this thread's own acquire of {', '.join(acquired)}"
+        else:
+            cause = (
+                "this is a task or callback, and the work needs it to end, or a worker when none "
+                "is left; pass the Task as an argument to another instead of waiting for it"
+            )
+        error = TimedDeadlockError if timed else DeadlockError
+        raise error(f"the wait for {what} can never end: {cause}")
+
+    def _waiter(self, thread: int) -> Waiter:
+        holds = [node for node, holder in self._graph.held.items() if holder == thread]
+        bit = self._dispatcher.bits.get(thread, 0)
+        running = self._dispatcher.running.get(bit)
+        if running is not None and running.state == RUNNING:
+            holds.append(running)
+        return Waiter(self._waiting[thread].wants, holds, bit)

@@ -1,0 +1,52 @@
+"""Keeps BLAS to one thread while a runtime has several CPU workers.
+
+Otherwise n workers, each starting n BLAS threads, fight over n cores. The limit is the process's,
+so it is shared by all runtimes, and lifted when the last of them ends.
+"""
+
+import logging
+import sys
+import threading
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_log = logging.getLogger("stardial")
+_lock = threading.Lock()
+_holders: set[object] = set()
+_limited: dict[str, tuple[Any, int]] = {}  # by path: the library, and its threads before
+_modules_seen = 0
+
+
+def limit(holder: object) -> None:
+    with _lock:
+        _holders.add(holder)
+    refresh()
+
+
+def refresh() -> None:
+    """Limit libraries loaded since. Each worker calls it: OpenMP keeps its limit per thread."""
+    global _modules_seen
+    with _lock:
+        if not _holders:
+            return
+        try:
+            if _modules_seen != len(sys.modules):  # the search takes milliseconds
+                _modules_seen = len(sys.modules)
+                for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+                    _limited.setdefault(library.filepath, (library, library.num_threads))
+            for library, _ in _limited.values():
+                library.set_num_threads(1)
+        except Exception as error:
+            _log.warning("stardial: BLAS could not be kept to one thread a worker: %r", error)
+
+
+def restore(holder: object) -> None:
+    global _modules_seen
+    with _lock:
+        _holders.discard(holder)
+        if not _holders:
+            for library, threads in _limited.values():
+                library.set_num_threads(threads)
+            _limited.clear()
+            _modules_seen = 0

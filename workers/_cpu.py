@@ -1,0 +1,88 @@
+"""A worker that runs task bodies on its own thread."""
+
+import sys
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import Any
+
+from stardial.profiling._account import WorkerAccount
+from stardial.profiling._states import EXECUTING, OVERHEAD, SCHEDULING, SLEEPING, WAITING
+from stardial.workers import _blas
+from stardial.workers._job import Feed, J
+from stardial.workers._thread import Worker, WorkerThread
+
+_NO_KWARGS: dict[str, Any] = {}
+
+
+class CpuWorker(WorkerThread[J]):
+    def __init__(
+        self,
+        worker: Worker,
+        account: WorkerAccount,
+        feed: Feed[J],
+        bell: SimpleQueue[None],
+        fetch: Callable[[J], None] | None,
+    ) -> None:
+        """`fetch` brings a job's data home; `None` if there is nowhere else for it to be."""
+        super().__init__(worker, account, feed, bell)
+        self._fetch = fetch
+
+    def _serve(self) -> None:
+        # One flat loop with its names bound once: an empty task costs a few microseconds, and
+        # each further call would be a tenth of one.
+        worker_id, fetch = self.worker.id, self._fetch
+        switch, end_task = self._account.switch, self._account.end_task
+        take, finish, modules = self._feed.take, self._feed.finish, sys.modules
+        modules_seen = 0
+        owed: Sequence[J]
+        error: BaseException | None
+        while True:
+            pop_start = switch(SCHEDULING)
+            job = take(worker_id)
+            if job is None:
+                switch(SLEEPING)
+                if self._stopping:
+                    return
+                self._bell.get()
+                continue
+
+            pop_end = fetched = start = result = error = None
+            flops = 0.0
+            try:
+                if fetch is not None:
+                    pop_end = switch(WAITING)
+                    fetch(job)
+                if job.flops is not None or len(modules) != modules_seen:
+                    fetched = switch(OVERHEAD)
+                    flops = self._flops(job, job.args)
+                    if len(modules) != modules_seen:  # an import may have loaded a BLAS
+                        modules_seen = len(modules)
+                        _blas.refresh()
+                start = switch(EXECUTING)
+                result = job.body(*job.args, **job.kwargs)
+            except BaseException as raised:
+                error, flops = raised, 0.0
+
+            if start is None:
+                switch(OVERHEAD)
+            else:
+                end = end_task(flops)
+                fetched = start if fetched is None else fetched
+                pop_end = fetched if pop_end is None else pop_end
+                job.timing = (
+                    worker_id,
+                    pop_start,
+                    pop_end,
+                    pop_end,
+                    fetched,
+                    start,
+                    end,
+                    end,
+                    None,
+                )
+            job.args, job.kwargs = (), _NO_KWARGS
+            owed = finish(job, result, error, 1)
+            if owed:
+                self._feed.call_back(owed, switch)
+            job = result = error = None  # a sleeping worker keeps nothing alive
+            owed = ()

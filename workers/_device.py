@@ -1,0 +1,71 @@
+"""What a CUDA worker needs of a GPU: a real one, Numba's simulator, or a test's fake."""
+
+from contextlib import AbstractContextManager
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+from stardial.profiling._clock import Interval
+from stardial.profiling._preemption import Probes
+
+Array: TypeAlias = NDArray[Any]
+Order: TypeAlias = Literal["C", "F"]
+Arrays: TypeAlias = Literal["numba", "cupy"]
+"""The kind of array that a CUDA body takes."""
+
+Block: TypeAlias = Any
+"""A piece of device memory."""
+Mark: TypeAlias = Any
+"""A point in a stream. Each is given to `Device.wait` once."""
+
+
+class Upload(NamedTuple):
+    nbytes: int
+    start: Mark
+    end: Mark
+
+
+class Device(Protocol):
+    """`wait` is called on the worker's second thread; `download`, `adopt` and `disown` on any."""
+
+    capacity: int
+    """The bytes that data may take, unless a setting says less."""
+    stream: Any
+    """The compute stream."""
+    probes: Probes | str
+    """How to watch it for preemption, or why that cannot be done."""
+
+    def supports(self, arrays: Arrays) -> bool: ...
+
+    def activate(self) -> None:
+        """Make this the calling thread's GPU, for good."""
+
+    def allocate(self, nbytes: int) -> Block:
+        """Raises `MemoryError` when the card is full."""
+
+    def free(self, block: Block) -> None: ...
+
+    def view(self, block: Block, like: Array, order: Order, arrays: Arrays) -> Any:
+        """The block as a dense array with the shape and dtype of `like`."""
+
+    def adopt(self, host: Array) -> None:
+        """Parts of this host array may be copied from now on, so it may be worth pinning."""
+
+    def disown(self, host: Array) -> None: ...
+
+    def upload(self, block: Block, host: Array, order: Order) -> Upload:
+        """Start a copy on the upload stream. Later work on the compute stream waits for it."""
+
+    def download(self, block: Block, host: Array, order: Order) -> Interval:
+        """Copy on the download stream, and wait for that alone."""
+
+    def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
+        """What must hold while a body runs."""
+
+    def mark(self) -> Mark:
+        """The present end of the compute stream."""
+
+    def wait(self, mark: Mark) -> int:
+        """Wait until the device passes the mark, and return when it did, on the host clock."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,87 @@
+"""CUDA events as marks in a stream, read on the host clock.
+
+The driver gives only the time between two events, in single precision. So a recent *anchor* event
+stands for the device's clock: the host watches it complete, which pairs the two clocks, and every
+other event is measured from it. A new anchor each second keeps up with drift and precision.
+"""
+
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from stardial.profiling._clock import Clock, ClockMap
+from stardial.profiling._driver import check, cu, finished, side_stream
+
+_ANCHOR_EVERY = 1.0  # seconds
+_PATIENCE = 0.01  # a few of a neighbour's time slices
+_GOOD_BRACKET_NS = 20_000
+_TRIES = 3
+
+
+class Events:
+    """Every call needs the device's context to be current."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._spare: deque[Any] = deque()
+        self._all: list[Any] = []
+        self._stream = side_stream()
+        self._lock = threading.Lock()
+        self._map = ClockMap()
+        self._anchor = self.mark(self._stream)
+        self._anchor_time = 0  # on the device's clock, which starts with the first anchor
+        self._anchored = 0.0
+        check(cu.cuEventSynchronize(self._anchor))
+        while not self._map.ready:
+            self._reanchor()
+
+    def mark(self, stream: Any) -> Any:
+        try:
+            event = self._spare.popleft()
+        except IndexError:
+            event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC))
+            self._all.append(event)
+        check(cu.cuEventRecord(event, stream))
+        return event
+
+    def wait(self, event: Any) -> int:
+        """When the device passed the mark, which is then used again."""
+        check(cu.cuEventSynchronize(event))
+        with self._lock:
+            if time.monotonic() - self._anchored > _ANCHOR_EVERY:
+                self._reanchor()
+            host_time = self._map.to_host(self._device_time(event))
+        self._spare.append(event)
+        return host_time
+
+    def close(self) -> None:
+        for event in self._all:
+            cu.cuEventDestroy(event)
+        cu.cuStreamDestroy(self._stream)
+
+    def _device_time(self, event: Any) -> int:
+        milliseconds: float = check(cu.cuEventElapsedTime(self._anchor, event))
+        return self._anchor_time + round(milliseconds * 1e6)
+
+    def _reanchor(self) -> None:
+        self._anchored = time.monotonic()
+        for _ in range(_TRIES):
+            before = self._clock()
+            event = self.mark(self._stream)
+            deadline = time.monotonic() + _PATIENCE
+            while True:
+                looked = self._clock()
+                if finished(cu.cuEventQuery(event)):
+                    break
+                before = looked
+                if time.monotonic() > deadline:
+                    self._spare.append(event)
+                    return
+            after = self._clock()
+            self._anchor_time = self._device_time(event)
+            self._spare.append(self._anchor)
+            self._anchor = event
+            self._map.pair(self._anchor_time, before, after)
+            if after - before <= _GOOD_BRACKET_NS:
+                return

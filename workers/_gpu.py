@@ -1,0 +1,107 @@
+"""A real GPU, through the CUDA driver, in the primary context that Numba and CuPy also use."""
+
+import contextlib
+import importlib.util
+import uuid
+from contextlib import AbstractContextManager
+from typing import Any
+
+from stardial.profiling._clock import Clock, Interval
+from stardial.profiling._driver import check, cu, current
+from stardial.profiling._neighbours import Neighbours
+from stardial.profiling._preemption import Probes
+from stardial.profiling._sentinel import Sentinel
+from stardial.workers import _layout, _numba, _pinning
+from stardial.workers._copies import Downloads, Uploads
+from stardial.workers._device import Array, Arrays, Order, Upload
+from stardial.workers._events import Events
+
+_SHARE = 0.9  # of the free memory; the rest is for bodies' temporaries and libraries' workspaces
+
+
+class Gpu:
+    def __init__(self, index: int, clock: Clock) -> None:
+        self._index = index
+        device = check(cu.cuDeviceGet(index))
+        # Never released: as with Numba and CuPy, the context lasts as long as the process.
+        self._context = context = check(cu.cuDevicePrimaryCtxRetain(device))
+        with current(context):
+            self.capacity = int(check(cu.cuMemGetInfo())[0] * _SHARE)
+            # This one is a blocking stream, so a body that forgets `stream=` and launches on
+            # the default stream is still ordered and timed.
+            self._compute = compute = check(cu.cuStreamCreate(0))
+            self.stream = _numba.wrap_stream(int(compute))
+            self._events = Events(clock)
+            self._uploads = Uploads(self._events)
+            self._downloads = Downloads(self._events)
+        card = f"GPU-{uuid.UUID(bytes=bytes(check(cu.cuDeviceGetUuid(device)).bytes))}"
+        self.probes: Probes | str = Probes(
+            lambda: Sentinel(context, compute, clock), lambda: Neighbours(card)
+        )
+        self._cupy_stream: Any = None
+
+    def supports(self, arrays: Arrays) -> bool:
+        return arrays == "numba" or importlib.util.find_spec("cupy") is not None
+
+    def activate(self) -> None:
+        check(cu.cuCtxSetCurrent(self._context))
+
+    def allocate(self, nbytes: int) -> int:
+        if not nbytes:
+            return 0
+        result = cu.cuMemAlloc(nbytes)
+        if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError
+        return int(check(result))
+
+    def free(self, block: int) -> None:
+        with current(self._context):
+            cu.cuMemFree(block)  # fails only after a fault, which has been reported
+
+    def view(self, block: int, like: Array, order: Order, arrays: Arrays) -> Any:
+        if arrays == "numba":
+            return _numba.device_array(block, like, order, self.stream)
+        import cupy
+
+        memory = cupy.cuda.UnownedMemory(block, like.nbytes, None, self._index)
+        return cupy.ndarray(like.shape, like.dtype, cupy.cuda.MemoryPointer(memory, 0), order=order)
+
+    def adopt(self, host: Array) -> None:
+        _pinning.hold(host)
+
+    def disown(self, host: Array) -> None:
+        with current(self._context):
+            _pinning.release(host)
+
+    def upload(self, block: int, host: Array, order: Order) -> Upload:
+        upload = self._uploads.start(block, _layout.in_order(host, order))
+        check(cu.cuStreamWaitEvent(self._compute, upload.end, 0))
+        return upload
+
+    def download(self, block: int, host: Array, order: Order) -> Interval:
+        with current(self._context):
+            return self._downloads.run(block, _layout.in_order(host, order))
+
+    def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
+        if arrays == "numba":
+            return contextlib.nullcontext()
+        if self._cupy_stream is None:
+            import cupy
+
+            cupy.cuda.Device(self._index).use()
+            self._cupy_stream = cupy.cuda.Stream.from_external(self.stream)
+        stream: AbstractContextManager[Any] = self._cupy_stream
+        return stream
+
+    def mark(self) -> Any:
+        return self._events.mark(self._compute)
+
+    def wait(self, mark: Any) -> int:
+        return self._events.wait(mark)
+
+    def close(self) -> None:
+        with current(self._context):
+            self._uploads.close()
+            self._downloads.close()
+            self._events.close()
+            cu.cuStreamDestroy(self._compute)

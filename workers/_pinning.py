@@ -1,0 +1,90 @@
+"""Pins users' arrays in place once that pays.
+
+A copy from pinned memory is asynchronous and runs at the link's speed. Other memory goes through
+a pinned buffer at the speed of one core, about a third of the speed at which it could be pinned
+and unpinned. So an array is pinned when a quarter of its size has been asked for: at once if it
+is copied whole, never if only a few tiles are.
+
+What is pinned is the array that owns the memory, so views registered apart share one pinning, in
+all runtimes. Memory that NumPy does not own (a mapped file, whose pages must stay the kernel's to
+write back) or that the driver refuses goes on being staged.
+"""
+
+import threading
+
+import attrs
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from stardial.profiling._driver import cu
+from stardial.workers._device import Array
+
+_SMALLEST = 1 << 20  # below this, a staged copy costs less than the driver call
+
+
+@attrs.define
+class _Region:
+    owner: Array
+    holders: int = 0
+    asked: int = 0
+    decided: bool = False
+    pinned: bool = False
+    ours: bool = False
+    lock: threading.Lock = attrs.field(factory=threading.Lock)
+
+
+_lock = threading.Lock()
+_regions: dict[int, _Region] = {}
+
+
+def _owner(host: Array) -> Array:
+    while isinstance(host.base, np.ndarray):
+        host = host.base
+    return host
+
+
+def hold(host: Array) -> None:
+    owner = _owner(host)
+    with _lock:
+        _regions.setdefault(id(owner), _Region(owner)).holders += 1
+
+
+def release(host: Array) -> None:
+    """Needs a current context, as does `is_pinned`."""
+    owner = _owner(host)
+    with _lock:  # held while unpinning, so that a new holder's pinning comes after it
+        region = _regions[id(owner)]
+        region.holders -= 1
+        if not region.holders:
+            del _regions[id(owner)]
+            if region.ours:
+                cu.cuMemHostUnregister(byte_bounds(owner)[0])
+
+
+def is_pinned(host: Array) -> bool:
+    """Whether this view of a held array, which is about to be copied, can be copied directly."""
+    region = _regions[id(_owner(host))]
+    with region.lock:
+        if not region.decided:
+            region.asked += host.nbytes
+            low, high = byte_bounds(region.owner)
+            if high - low >= _SMALLEST and 4 * region.asked >= high - low:
+                region.decided = True
+                if _already_pinned(low, high):
+                    region.pinned = True
+                elif region.owner.flags.owndata:
+                    flags = cu.CU_MEMHOSTREGISTER_PORTABLE
+                    region.pinned = region.ours = not cu.cuMemHostRegister(low, high - low, flags)[
+                        0
+                    ]
+        return region.pinned
+
+
+def _already_pinned(low: int, high: int) -> bool:
+    """By the user, as with `numba.cuda.pinned_array`."""
+    attribute = cu.CUpointer_attribute
+    unknown, start = cu.cuPointerGetAttribute(attribute.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, low)
+    if unknown:
+        return False
+    _, size = cu.cuPointerGetAttribute(attribute.CU_POINTER_ATTRIBUTE_RANGE_SIZE, low)
+    return bool(int(start) + size >= high)

@@ -1,0 +1,72 @@
+"""Numba's CUDA simulator as a device: synchronous, in host memory, for trying kernels' logic."""
+
+import threading
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from stardial.profiling._clock import Clock, Interval
+from stardial.profiling._preemption import Probes
+from stardial.workers import _numba
+from stardial.workers._device import Array, Arrays, Order, Upload
+
+_launching = threading.RLock()  # the simulator breaks when two threads launch at once
+
+
+class Simulator:
+    """Everything has happened by the time its call returns, so a mark is a reading of the clock."""
+
+    capacity = 16 << 30
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.stream = _numba.simulated_stream()
+        self.probes: Probes | str = "this GPU is Numba's simulator, and its times are simulated"
+
+    def supports(self, arrays: Arrays) -> bool:
+        return arrays == "numba"
+
+    def activate(self) -> None:
+        pass
+
+    def allocate(self, nbytes: int) -> Array:
+        return np.empty(nbytes, np.uint8)
+
+    def free(self, block: Array) -> None:
+        pass
+
+    def view(self, block: Array, like: Array, order: Order, arrays: Arrays) -> Any:
+        return _numba.simulated_array(_dense(block, like, order))
+
+    def adopt(self, host: Array) -> None:
+        pass
+
+    def disown(self, host: Array) -> None:
+        pass
+
+    def upload(self, block: Array, host: Array, order: Order) -> Upload:
+        start = self._clock()
+        np.copyto(_dense(block, host, order), host)
+        return Upload(host.nbytes, start, self._clock())
+
+    def download(self, block: Array, host: Array, order: Order) -> Interval:
+        start = self._clock()
+        np.copyto(host, _dense(block, host, order))
+        return start, self._clock()
+
+    def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
+        return _launching
+
+    def mark(self) -> int:
+        return self._clock()
+
+    def wait(self, mark: int) -> int:
+        return mark
+
+    def close(self) -> None:
+        pass
+
+
+def _dense(block: Array, like: Array, order: Order) -> Array:
+    return np.ndarray(like.shape, like.dtype, block.data, order=order)

@@ -1,0 +1,90 @@
+"""What CPU and CUDA workers share: an identity, a thread, a bell and an account."""
+
+import logging
+import threading
+from queue import SimpleQueue
+from typing import Any, Generic, Literal
+
+import attrs
+
+from stardial.profiling import _compilation
+from stardial.profiling._account import WorkerAccount
+from stardial.profiling._errors import StardialError
+from stardial.workers._job import Feed, J, Job
+
+_log = logging.getLogger("stardial")
+
+
+@attrs.frozen
+class Worker:
+    """One of `Runtime.workers`."""
+
+    id: int
+    name: str
+    kind: Literal["cpu", "cuda"]
+    memory_node: int
+
+
+class _Current(threading.local):
+    stream: Any = None
+
+
+current = _Current()
+
+
+def current_stream() -> Any:
+    """The Numba stream on which the running CUDA body must enqueue its work."""
+    if current.stream is None:
+        raise StardialError("current_stream() works only inside a codelet's CUDA body")
+    return current.stream
+
+
+class WorkerThread(Generic[J]):
+    """Runs `_serve` on a daemon thread, which sleeps on `bell` when it has nothing to do."""
+
+    def __init__(
+        self, worker: Worker, account: WorkerAccount, feed: Feed[J], bell: SimpleQueue[None]
+    ) -> None:
+        self.worker = worker
+        self._account = account
+        self._feed = feed
+        self._bell = bell
+        self._stopping = False
+        self._bad_flops: set[str] = set()
+        self._thread = threading.Thread(
+            target=self._main, name=f"stardial {worker.name}", daemon=True
+        )
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """End the thread. No job may be left."""
+        self._stopping = True
+        self._bell.put(None)
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _main(self) -> None:
+        self._feed.enlist(self.worker.id)
+        _compilation.charge_this_thread_to(self._account)
+        self._account.thread_started()
+        try:
+            self._serve()
+        finally:
+            self._account.thread_ending()
+
+    def _serve(self) -> None:
+        raise NotImplementedError
+
+    def _flops(self, job: Job, args: Any) -> float:
+        """A codelet's `flops` is a probe: if it fails, the task goes on."""
+        if job.flops is None:
+            return 0.0
+        try:
+            return float(job.flops(*args, **job.kwargs))
+        except Exception as error:
+            if job.name not in self._bad_flops:
+                self._bad_flops.add(job.name)
+                _log.warning("stardial: the flops of %r are not counted: %r", job.name, error)
+            return 0.0
