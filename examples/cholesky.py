@@ -104,7 +104,7 @@ def print_accounts(rt):
         info = profiling.bus_get_info(bus)
         print(
             f"{nodes[profiling.bus_get_src(bus)]} -> {nodes[profiling.bus_get_dst(bus)]}: "
-            f"{info.transferred_bytes:,} bytes in {info.transfer_count} copies, {info.transfer_time}"
+            f"{info.transferred_bytes:,} bytes, {info.transfer_count} copies, {info.transfer_time}"
         )
     if not profiling.bus_get_count():
         print("no buses: all data stayed in host memory")

@@ -26,8 +26,8 @@ def relax_on_cpu(old, above, below, new, first, last):
         new[i, 0] = new[i, columns - 1] = 0.0
         for j in range(1, columns - 1):
             new[i, j] = 0.25 * (up[j] + down[j] + old[i, j - 1] + old[i, j + 1])
-    first[:] = new[0]
-    last[:] = new[rows - 1]
+    for j in range(columns):
+        first[j], last[j] = new[0, j], new[rows - 1, j]
 
 
 @cuda.jit

@@ -25,6 +25,7 @@ from stardial.profiling._states import (
     FIELDS,
     OVERHEAD,
     PREEMPTED,
+    SLEEPING,
     UNMEASURED,
 )
 from stardial.profiling._thread_clock import ThreadClock
@@ -72,12 +73,18 @@ class WorkerAccount:
         self._unmeasured = [0] * len(FIELDS)
         # Toggling swaps the table, so the hot path has no test for it.
         self._totals = self._measured if enabled else self._unmeasured
-        self._state = OVERHEAD
+        self._state = SLEEPING
         self._since = clock()
         self._compilations = 0
         self._before_compiling = OVERHEAD
         self._tasks = 0
         self._open_window(self._since)
+
+    def start(self) -> None:
+        """Begin the worker's life now: setting up the runtime is none of its time."""
+        with self._lock:
+            self._since = self._clock()
+            self._open_window(self._since)
 
     # What the worker's thread tells.
 

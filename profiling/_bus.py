@@ -36,6 +36,10 @@ class BusAccount:
         self._nbytes = self._copies = self._busy = 0
         self._birth = self._baseline = self._reading()
 
+    def start(self) -> None:
+        with self._lock:
+            self._birth = self._baseline = self._reading()
+
     def count(self, nbytes: int, start: int, end: int) -> None:
         """Count a copy that has ended."""
         with self._lock:

@@ -32,6 +32,12 @@ class Books:
         self.buses = {pair: BusAccount(*pair, ncuda, clock) for pair in pairs}
         self._lock = threading.Lock()
 
+    def start(self) -> None:
+        for account in self.workers:
+            account.start()
+        for bus in self.buses.values():
+            bus.start()
+
     def set_enabled(self, enabled: bool) -> bool:
         if enabled and not self.closed:
             _compilation.listen()

@@ -28,7 +28,7 @@ class Crew:
     ) -> None:
         self.memories: list[DeviceMemory] = []
         self.threads: list[WorkerThread[Job]] = []
-        self._several_cpus = len(books.cpus) > 1
+        self._books = books
         fetch = _coherence.fetch if devices else None
         for account in books.cpus:
             worker = Worker(len(self.threads), account.name, "cpu", HOST)
@@ -45,8 +45,9 @@ class Crew:
             )
 
     def start(self) -> None:
-        if self._several_cpus:
+        if len(self._books.cpus) > 1:
             _blas.limit(self)
+        self._books.start()
         for thread in self.threads:
             thread.start()
 

@@ -11,7 +11,7 @@ class Sleepers:
 
     def __init__(self, workers: int) -> None:
         self.bells: list[SimpleQueue[None]] = [SimpleQueue() for _ in range(workers)]
-        self.mask = 0
+        self.mask = (1 << workers) - 1
         self.steward_bit = 1 << workers
 
     def wake(self, among: int, count: int) -> None:

@@ -69,20 +69,22 @@ def _find_gpus() -> _Found:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         return _Found(0, "no NVIDIA driver is installed")
-    try:
-        from stardial.profiling._driver import check, cu
-        from stardial.workers import _numba
-    except ImportError as error:
-        return _Found(0, f"{error}; {_INSTALL}")
-    if not _numba.is_nvidias():
-        return _Found(0, f"numba-cuda is missing; {_INSTALL}")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     hidden = "" if visible is None else f" with CUDA_VISIBLE_DEVICES={visible!r}"
     try:
+        from stardial.profiling._driver import check, cu
+
         check(cu.cuInit(0))
-        return _Found(check(cu.cuDeviceGetCount()), f"the driver lists no more{hidden}")
+        gpus = check(cu.cuDeviceGetCount())
+
+        from stardial.workers import _numba
+    except ImportError as error:
+        return _Found(0, f"{error}; {_INSTALL}")
     except DeviceError as error:
         return _Found(0, f"the driver answers {error}{hidden}")
+    if not _numba.is_nvidias():
+        return _Found(0, f"numba-cuda is missing; {_INSTALL}")
+    return _Found(gpus, f"the driver lists no more{hidden}")
 
 
 @functools.cache

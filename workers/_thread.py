@@ -70,6 +70,7 @@ class WorkerThread(Generic[J]):
         _compilation.charge_this_thread_to(self._account)
         self._account.thread_started()
         try:
+            self._bell.get()  # born asleep, as the account and the dispatcher assume
             self._serve()
         finally:
             self._account.thread_ending()

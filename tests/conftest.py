@@ -1,0 +1,76 @@
+"""Without a GPU, Numba's simulator stands in for one, and tests marked `gpu` are skipped."""
+
+import os
+
+import pytest
+from fake_device import FakeDevice, runtime_on
+from hypothesis import settings
+from support import FakeClock, Gate
+
+import stardial as sd
+from stardial import _runtime
+from stardial.profiling import _current
+from stardial.workers import _discovery
+
+HAS_GPU = "NUMBA_ENABLE_CUDASIM" not in os.environ and _discovery._find_gpus().gpus > 0
+if not HAS_GPU:
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # read when Numba is first imported
+os.environ["NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS"] = "0"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=3000)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a real NVIDIA GPU")
+
+
+@pytest.fixture(params=["fake", "simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    if request.param == "simulator" and HAS_GPU:
+        pytest.skip("Numba has been set up for the real GPU")
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch):
+    """No setting comes in from outside, and no runtime or closed gate is left behind."""
+    for name in list(os.environ):
+        if name.startswith(("STARDIAL_", "STARPU_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setattr(_current, "_newest", None)
+    monkeypatch.setattr(_current, "_default", None)
+    yield
+    while Gate.made:
+        Gate.made.pop().open()
+    for runtime in list(_runtime._live):
+        runtime._close(cancel_pending=True)
+
+
+@pytest.fixture(params=["prio", "eager"])
+def rt(request):
+    """Two CPU workers. The test fails if it leaves a failure unretrieved."""
+    runtime = sd.Runtime(ncpu=2, ncuda=0, sched=request.param, profiling=True)
+    yield runtime
+    for gate in Gate.made:
+        gate.open()
+    runtime.shutdown()
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture
+def gpu_runtime(backend):
+    """Makes a runtime with one CUDA worker of the backend's kind."""
+
+    def make(ncpu=1, **options):
+        if backend == "fake":
+            return runtime_on([FakeDevice()], ncpu=ncpu, **options)
+        return sd.Runtime(ncpu=ncpu, ncuda=1, **{"profiling": True} | options)
+
+    return make

@@ -1,0 +1,185 @@
+"""A GPU made of threads, asynchronous like a real one: a missing wait gives a wrong result.
+
+Its arrays are NumPy arrays, which a body must touch only in `sd.current_stream().enqueue(...)`.
+"""
+
+import contextlib
+import random
+import threading
+import time
+from queue import SimpleQueue
+from unittest import mock
+
+import numpy as np
+
+import stardial as sd
+from stardial.profiling._preemption import Probes
+from stardial.workers import _discovery
+from stardial.workers._device import Upload
+
+
+def runtime_on(devices, **options):
+    with mock.patch.object(_discovery, "open_devices", return_value=devices):
+        return sd.Runtime(**{"profiling": True, "clock": devices[0].clock} | options)
+
+
+class FakeMark:
+    def __init__(self):
+        self.passed = threading.Event()
+        self.time = None
+
+
+class FakeStream:
+    def __init__(self, device):
+        self._device = device
+        self._queue = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def enqueue(self, function, *args):
+        """An exception in it is a kernel fault: the whole device fails for good."""
+        self._queue.put((function, args))
+
+    def mark(self):
+        mark = FakeMark()
+        self._queue.put(mark)
+        return mark
+
+    def close(self):
+        self._queue.put(None)
+        self._thread.join()
+
+    def _run(self):
+        device = self._device
+        while (item := self._queue.get()) is not None:
+            if isinstance(item, FakeMark):
+                item.time = None if device.fault else device.clock()
+                item.passed.set()
+            elif device.fault is None:
+                if device.jitter and device.jitter.random() < 0.3:
+                    time.sleep(0)
+                try:
+                    item[0](*item[1])
+                except Exception as error:
+                    device.fault = error
+            del item
+
+
+class FakeSentinel:
+    """Reports the gaps that the test puts in `planted`, and fails in the call named `broken`."""
+
+    busy = False
+
+    def __init__(self):
+        self.planted = []
+        self.opened = 0
+        self.broken = None
+
+    def _call(self, name):
+        if self.broken == name:
+            raise RuntimeError(f"{name} broke")
+
+    def make(self):
+        self._call("make")
+        return self
+
+    def open(self, after):
+        self._call("open")
+        self.opened += 1
+
+    def seal(self):
+        self._call("seal")
+        return self.opened
+
+    def gaps(self, receipt, end):
+        self._call("gaps")
+        return [gap for gap in self.planted if gap[0] < end]
+
+    def close(self):
+        self._call("close")
+
+
+class FakeNeighbours:
+    here = False
+
+    def present(self):
+        return self.here
+
+    def close(self):
+        pass
+
+
+class FakeDevice:
+    def __init__(self, capacity=1 << 30, clock=time.monotonic_ns, seed=None):
+        self.capacity = self.physical = capacity
+        self.clock = clock
+        self.jitter = None if seed is None else random.Random(seed)
+        self.fault = None
+        self.allocated = self.peak = self.allocations = self.adopted = 0
+        self.closed = False
+        self.stream, self.uploads, self.downloads = (FakeStream(self) for _ in range(3))
+        self.sentinel, self.neighbours = FakeSentinel(), FakeNeighbours()
+        self.probes = Probes(self.sentinel.make, lambda: self.neighbours)
+
+    def supports(self, arrays):
+        return arrays == "numba"
+
+    def activate(self):
+        pass
+
+    def allocate(self, nbytes):
+        self._check()
+        if self.allocated + nbytes > self.physical:
+            raise MemoryError
+        self.allocations += 1
+        self.allocated += nbytes
+        self.peak = max(self.peak, self.allocated)
+        return np.full(nbytes, 0xEE, np.uint8)
+
+    def free(self, block):
+        self.allocated -= block.nbytes
+        block[...] = 0xDD
+
+    def view(self, block, like, order, arrays="numba"):
+        return np.ndarray(like.shape, like.dtype, block, order=order)
+
+    def adopt(self, host):
+        self.adopted += 1
+
+    def disown(self, host):
+        self.adopted -= 1
+
+    def upload(self, block, host, order):
+        self._check()
+        start = self.uploads.mark()
+        self.uploads.enqueue(np.copyto, self.view(block, host, order), host)
+        end = self.uploads.mark()
+        self.stream.enqueue(end.passed.wait)
+        return Upload(host.nbytes, start, end)
+
+    def download(self, block, host, order):
+        start = self.downloads.mark()
+        self.downloads.enqueue(np.copyto, host, self.view(block, host, order))
+        return self.wait(start), self.wait(self.downloads.mark())
+
+    def scope(self, arrays):
+        return contextlib.nullcontext()
+
+    def mark(self):
+        self._check()
+        return self.stream.mark()
+
+    def wait(self, mark):
+        mark.passed.wait()
+        if mark.time is None:
+            self._check()
+        return mark.time
+
+    def close(self):
+        self.closed = True
+        for stream in (self.stream, self.uploads, self.downloads):
+            stream.close()
+
+    def _check(self):
+        if self.fault is not None:
+            raise sd.DeviceError(f"the device has faulted: {self.fault}")
