@@ -55,8 +55,8 @@ def sgemm(x):
     a @ a
 
 
-MANY_WAVES = compute(32, 200_000)
-KERNELS = [MANY_WAVES, compute(0.5, 12_000_000), compute(1, 6_400_000), memory_bound, sgemm]
+MANY_WAVES = compute(32, 32_000)
+KERNELS = [MANY_WAVES, compute(0.5, 2_000_000), compute(1, 1_000_000), memory_bound, sgemm]
 
 
 class Run(NamedTuple):

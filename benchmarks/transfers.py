@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import time
+from functools import partial
 
 import numpy as np
 from numba import cuda
@@ -24,18 +25,19 @@ def plain(size, trips):
     return time.perf_counter() - start
 
 
-def with_stardial(size, trips):
-    """An ordinary array and a new runtime: the time includes pinning it and allocating."""
+def with_stardial(size, trips, untimed_trips):
+    """An ordinary array and a new runtime: the first trip pins the array and allocates."""
     with sd.Runtime(ncpu=1, ncuda=1, profiling=True) as rt:
         x = rt.register(np.ones(size))
-        start = time.perf_counter()
-        for _ in range(trips):
-            rt.submit(on_gpu, x)
-            rt.submit(on_cpu, x)
-        rt.wait_all()
-        elapsed = time.perf_counter() - start
-        moved = [rt.profiler.bus_get_info(bus).transferred_bytes for bus in range(2)]
-    assert moved == [trips * x.nbytes] * 2
+        for count in (untimed_trips, trips):
+            start = time.perf_counter()
+            for _ in range(count):
+                rt.submit(on_gpu, x)
+                rt.submit(on_cpu, x)
+            rt.wait_all()
+            elapsed = time.perf_counter() - start
+            moved = [rt.profiler.bus_get_info(bus).transferred_bytes for bus in range(2)]
+            assert moved == [count * x.nbytes] * 2
     return elapsed
 
 
@@ -47,16 +49,21 @@ def main():
     options = parser.parse_args()
     nbytes = options.mib << 20
 
-    rates = {plain: [], with_stardial: []}
+    cases = {
+        "plain pinned copies": plain,
+        "Stardial": partial(with_stardial, untimed_trips=1),
+        "Stardial, with pinning": partial(with_stardial, untimed_trips=0),
+    }
+    rates = {name: [] for name in cases}
     for _ in range(options.rounds):
-        for case, values in rates.items():
-            values.append(2 * options.trips * nbytes / case(nbytes // 8, options.trips) / 1e9)
+        for name, case in cases.items():
+            rates[name].append(2 * options.trips * nbytes / case(nbytes // 8, options.trips) / 1e9)
     print(f"{options.mib} MiB, {options.trips} round trips, {options.rounds} rounds")
-    for case, values in rates.items():
+    for name, values in rates.items():
         median = statistics.median(values)
         print(
-            f"{case.__name__:14} {median:5.1f} GB/s ({min(values):.1f}-{max(values):.1f})"
-            f"  {median / statistics.median(rates[plain]):.0%}"
+            f"{name:24} {median:5.1f} GB/s ({min(values):.1f}-{max(values):.1f})"
+            f"  {median / statistics.median(rates['plain pinned copies']):.0%}"
         )
 
 

@@ -13,8 +13,8 @@ slices from the neighbour. So the sentinel stays only while it has a reason:
   renews that only if the stream is busy. A body that loads a kernel or synchronises the device
   therefore waits 2 ms at most, and one that waits for its own kernels stays watched.
 
-Whatever the reason, it leaves after 250 ms, since a cooperative kernel that needs the whole card
-would wait for it for ever. `keep` then starts another.
+Whatever the reason, it leaves when no task has ended for 250 ms, since a cooperative kernel that
+needs the whole card would wait for it for ever. `keep` then starts another.
 """
 
 import ctypes
@@ -51,10 +51,11 @@ _DEFINES = {
     "LEASES": _LEASES,
     # Without a nap it slows its neighbours on the SM and reports gaps that never were.
     "NAP_NS": 10_000,
-    # Above a nap plus a read across a saturated link; below the two switches of a real gap.
-    "THRESHOLD_NS": 100_000,
+    # On an H100, busy warps keep it from running for up to 82 us, and the shortest real gap (two
+    # context switches around an empty kernel) is 300 us.
+    "THRESHOLD_NS": 150_000,
     "LEASE_NS": 2_000_000,
-    "LIFE_NS": 250_000_000,
+    "STUCK_NS": 250_000_000,
 }
 _PATIENCE = 0.02  # seconds: several of a neighbour's time slices
 _PAIR_EVERY = 1.0

@@ -5,15 +5,17 @@ typedef unsigned long long u64;
 
 __device__ u64 global_timer() {
     u64 now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
     return now;
 }
 
-extern "C" __global__ void sentinel(volatile u64 *board, u64 generation) {
-    const u64 born = global_timer();
-    u64 last = born, count = board[COUNT], lease = 0, lease_used = 0;
-    for (;;) {
-        const u64 orders = board[ORDERS], done = board[DONE];
+struct Stopwatch {
+    volatile u64 *board;
+    u64 count, last, lost;
+
+    // Beside older warps that never stall, this one crawls. So the timer is read every few
+    // instructions, and no stretch of the loop alone can last as long as a gap.
+    __device__ void tick() {
         const u64 now = global_timer();
         if (now - last > THRESHOLD_NS) {
             volatile u64 *gap = board + GAPS + 2 * (count % CAPACITY);
@@ -22,20 +24,39 @@ extern "C" __global__ void sentinel(volatile u64 *board, u64 generation) {
             __threadfence_system();
             board[COUNT] = ++count;
             __threadfence_system();
+            lost += global_timer() - last;
+            last = global_timer();
         } else {
-            lease_used += now - last;
+            last = now;
         }
-        last = now;
-        board[NOW] = now;
+    }
+};
+
+extern "C" __global__ void sentinel(volatile u64 *board, u64 generation) {
+    Stopwatch watch = {board, board[COUNT], global_timer(), 0};
+    u64 lease = 0, leased_at = 0, was_done = 0, progress_at = watch.last;
+    for (;;) {
+        const u64 orders = board[ORDERS], done = board[DONE];
+        if (done != was_done) {
+            was_done = done;
+            progress_at = watch.last;
+        }
+        watch.tick();  // after `done` was read, so every gap of a finished task is on the board
+        board[NOW] = watch.last;
         board[SEEN] = done;
 
+        const u64 own_time = watch.last - watch.lost;
         if (orders % LEASES != lease) {
             lease = orders % LEASES;
-            lease_used = 0;
+            leased_at = own_time;
         }
-        const bool leased = lease != 0 && lease_used < LEASE_NS;
-        if ((done >= orders / LEASES && !leased) || now - born > LIFE_NS) break;
+        watch.tick();
+        const bool leased = lease != 0 && own_time - leased_at < LEASE_NS;
+        if (done >= orders / LEASES && !leased) break;
+        if (watch.last - progress_at > STUCK_NS) break;
+        watch.tick();
         __nanosleep(NAP_NS);
+        watch.tick();
     }
     __threadfence_system();
     board[EXITED] = generation;

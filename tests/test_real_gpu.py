@@ -127,6 +127,13 @@ def test_alone_on_the_card_next_to_nothing_is_preempted(bench):
     assert run.preempted < 0.005 * run.executing
 
 
+def test_a_sentinel_that_starts_behind_a_busy_kernel_sees_no_gaps(bench):
+    """A kernel this long outlives the first sentinel, and its warps starve the second."""
+    run = bench.measure(bench.compute(1, 6_000_000), "on", tasks=1)
+    assert run.executing > 300 * MS
+    assert run.preempted < 0.005 * run.executing
+
+
 def test_a_busy_neighbour_shows_as_preemption(bench):
     @sd.codelet(sd.RW, where="cuda")
     def waits_for_its_kernel(x):

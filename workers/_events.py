@@ -40,7 +40,8 @@ class Events:
         try:
             event = self._spare.popleft()
         except IndexError:
-            event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_BLOCKING_SYNC))
+            # Its waiter spins, as is CUDA's default; a sleeping one wakes 0.2 ms late.
+            event = check(cu.cuEventCreate(0))
             self._all.append(event)
         check(cu.cuEventRecord(event, stream))
         return event
