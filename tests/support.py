@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import stardial as sd
+from stardial.profiling._states import SLEEPING
 
 ROOT = Path(__file__).parent.parent
 PATIENCE = 30  # seconds, reached only by a test that is failing
@@ -61,8 +62,6 @@ def eventually(condition):
 
 def await_sleep(rt):
     """Until every worker's account says that it sleeps, so that a fake clock can move."""
-    from stardial.profiling._states import SLEEPING
-
     eventually(
         lambda: (
             all(account._state == SLEEPING for account in rt._books.workers)

@@ -36,7 +36,7 @@ def refresh() -> None:
                 for library in ThreadpoolController().select(user_api="blas").lib_controllers:
                     _limited.setdefault(library.filepath, (library, library.num_threads))
             for library, _ in _limited.values():
-                library.set_num_threads(1)
+                _set_threads(library, 1)
         except Exception as error:
             _log.warning("stardial: BLAS could not be kept to one thread a worker: %r", error)
 
@@ -47,6 +47,13 @@ def restore(holder: object) -> None:
         _holders.discard(holder)
         if not _holders:
             for library, threads in _limited.values():
-                library.set_num_threads(threads)
+                _set_threads(library, threads)
             _limited.clear()
             _modules_seen = 0
+
+
+def _set_threads(library: Any, threads: int) -> None:
+    library.set_num_threads(threads)
+    # Newer threadpoolctl ignores every thread but the first to set OpenBLAS, until that lets go.
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()

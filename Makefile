@@ -1,0 +1,34 @@
+# Every target sets up what it needs in .venv. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The CUDA and CuPy wheels take gigabytes, so they are installed only beside a GPU.
+GPU := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda cupy)
+
+.PHONY: demo test lint clean
+
+demo: $(VENV)/with-examples
+	$(BIN)/python examples/cholesky.py $(MATRIX)
+
+test: $(VENV)/with-test
+	$(BIN)/pytest
+
+lint: $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p stardial
+	$(BIN)/lint-imports --no-logo
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stardial needs Python 3.11+: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+# A strict editable install links each file, so it is redone when a folder gains or loses one.
+$(VENV)/with-%: setup.cfg runtime workers profiling | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
+		--config-settings editable_mode=strict -e ".[$*$(foreach extra,$(GPU),,$(extra))]"
+	@touch $@

@@ -1,0 +1,96 @@
+import gzip
+
+import cholesky
+import matrices
+import numpy as np
+import pytest
+from support import ROOT, python
+
+EXAMPLES = ROOT / "examples"
+SMALL = np.array([[4.0, 2, 0], [2, 5, 1], [0, 1, 3]])
+MARKET = (
+    "%%MatrixMarket matrix coordinate real symmetric\n% a comment\n"
+    "3 3 5\n1 1 4\n2 1 2\n2 2 5.0e0\n3 2 1\n3 3 3\n"
+)
+
+
+@pytest.fixture(autouse=True)
+def on_cpus(isolated, monkeypatch):
+    monkeypatch.setenv("STARDIAL_NCUDA", "0")
+
+
+def test_the_stencil_on_the_simulator():
+    options = "--size", 6, "--strips", 2, "--steps", 3
+    settings = {"NUMBA_ENABLE_CUDASIM": "1", "STARDIAL_NCUDA": "1", "STARDIAL_NCPU": "0"}
+    done = python(EXAMPLES / "stencil.py", *options, **settings)
+    assert "largest difference from NumPy: 0.0e+00" in done.stdout, done.stderr
+    assert "figures are simulated" in done.stderr
+
+
+def test_the_stencil_on_cpus():
+    done = python(EXAMPLES / "stencil.py", "--size", 50, "--strips", 7, "--steps", 60)
+    assert "largest difference from NumPy: 0.0e+00" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(("size", "tile"), [(1, 1), (7, 1), (100, 33), (100, 500)])
+def test_cholesky(capsys, size, tile):
+    cholesky.main(["--size", str(size), "--tile", str(tile)])
+    out = capsys.readouterr().out
+    assert f"log-determinant: {np.linalg.slogdet(matrices.make(size))[1]:.4f}" in out
+    assert float(out.split("residual: ")[1].split()[0]) < 1e-14
+    assert "nanosecond: yes" in out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MARKET,
+        "\ufeff" + MARKET.replace("\n", "\r\n"),
+        MARKET.upper().rstrip(),
+        "\n " + MARKET.replace("\n", " \n\n  ").replace("2 1", "2\t1"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.mtx", "A.MTX.GZ"])
+def test_matrix_market_as_people_save_it(tmp_path, text, name):
+    (tmp_path / name).write_bytes(gzip.compress(text.encode()) if "GZ" in name else text.encode())
+    assert np.array_equal(matrices.read(tmp_path / name), SMALL)
+
+
+def test_npy_of_any_real_type_and_order(tmp_path):
+    np.save(tmp_path / "a.npy", np.asfortranarray(SMALL.astype(">i2")))
+    assert np.array_equal(matrices.read(tmp_path / "a.npy"), SMALL)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "No such file"),
+        (np.ones((2, 3)), "not square"),
+        (np.ones(3), "not square"),
+        (np.ones((0, 0)), "size must be"),
+        (-SMALL, "not positive definite"),
+        (np.ones((300, 300)), "not positive definite"),
+        (np.triu(SMALL), "not symmetric"),
+        (SMALL * np.nan, "NaN"),
+        (SMALL * 1j, "real numbers"),
+        (SMALL.astype(object), "not a readable"),
+        ("", "not a readable"),
+        (MARKET[:-6], "not a readable"),
+        (MARKET.replace("3 3 5", "9000000 9000000 5"), "size must be"),
+    ],
+)
+def test_a_bad_matrix_gets_one_line(tmp_path, capsys, content, message):
+    path = tmp_path / ("a.mtx" if isinstance(content, str) else "a.npy")
+    if isinstance(content, str):
+        path.write_text(content)
+    elif content is not None:
+        np.save(path, content)
+    with pytest.raises(SystemExit, match=message) as raised:
+        cholesky.main([str(path)])
+    assert "\n" not in raised.value.code
+    assert capsys.readouterr() == ("", "")
+
+
+def test_the_overhead_benchmark_runs():
+    done = python(ROOT / "benchmarks" / "overhead.py", "--tasks", 128, "--rounds", 1)
+    assert "ring stencil, profiling on" in done.stdout, done.stderr

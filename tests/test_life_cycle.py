@@ -1,0 +1,155 @@
+"""Starting, stopping, interrupting and leaving."""
+
+import os
+import signal
+import sys
+import threading
+
+import numpy as np
+import pytest
+from support import Gate, add, fail, occupy, python, total
+
+import stardial as sd
+
+
+def test_after_shutdown():
+    before = threading.active_count()
+    rt = sd.Runtime(ncpu=2, ncuda=0)
+    x = rt.register(np.zeros(4))
+    parts = x.partition(2)
+    rt.submit(lambda: rt.submit(add, parts[0]))
+    rt.shutdown()
+    rt.shutdown()
+    assert (x.get().tolist(), parts[0].get().tolist()) == ([1, 1, 0, 0], [1, 1])
+    for call in (lambda: rt.submit(int), lambda: rt.empty(1), parts[0].partition):
+        with pytest.raises(sd.StardialError, match="has shut down"):
+            call()
+    assert threading.active_count() <= before
+
+
+def test_cancel_pending_cancels_and_nothing_fails(rt):
+    x = rt.register(np.zeros(1))
+    gate = Gate()
+    running = rt.submit(sd.codelet(sd.RW)(lambda x: (gate(), rt.submit(int))[1]), x)
+    gate.await_entry()
+    pending = [rt.submit(add, x) for _ in range(3)]
+    pending[-1].add_done_callback(lambda _: gate.open())
+    rt.shutdown(cancel_pending=True)
+    assert all(task.cancelled() for task in [*pending, running.result()])
+
+
+def test_leaving_the_block_raises_a_failure():
+    with pytest.raises(ValueError, match="planted"), sd.Runtime(ncpu=1, ncuda=0) as rt:
+        rt.submit(fail)
+
+
+def test_an_exception_in_the_block_cancels_and_is_not_masked(caplog):
+    rt, gate = sd.Runtime(ncpu=1, ncuda=0), Gate()
+    rt.submit(lambda: fail(gate()))
+    gate.await_entry()
+    pending = rt.submit(int)
+    pending.add_done_callback(lambda _: gate.open())
+    with pytest.raises(KeyError), rt:
+        raise KeyError
+    assert pending.cancelled()
+    assert "planted" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda rt, x: rt.submit(total, x).result(),
+        lambda rt, x: list(sd.as_completed([rt.submit(total, x)])),
+        lambda rt, x: rt.wait_all(),
+        lambda rt, x: rt.shutdown(),
+        lambda rt, x: x.get(),
+        lambda rt, x: x.unregister(),
+    ],
+)
+def test_ctrl_c_interrupts_a_wait_and_leaves_the_runtime_usable(rt, wait):
+    def interrupt():
+        while not rt._engine.waits._waiting:
+            threading.Event().wait(0.001)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    x = rt.register(np.zeros(1))
+    gate = occupy(rt, x)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        wait(rt, x)
+    signal.signal(signal.SIGINT, previous)
+    gate.open()
+    rt.submit(add, x)
+    assert x.get() == 1
+
+
+def test_ctrl_c_anywhere_in_submit_submits_all_or_nothing(rt):
+    """Python delivers a signal on entering a function or returning from C: try each in turn."""
+    x, y = rt.register(np.zeros(1)), rt.register(np.zeros(1))
+    both = sd.codelet(sd.RW, sd.RW)(lambda x, y, _: (x.__iadd__(1), y.__iadd__(1)))
+    countdown = 0
+
+    def trip(frame, event, argument):
+        nonlocal countdown
+        locking = getattr(argument, "__name__", "") in ("__enter__", "__exit__")
+        if event in ("call", "c_return") and not locking:
+            countdown -= 1
+            if countdown == 0:
+                raise KeyboardInterrupt
+
+    for place in range(1, 70):
+        for blocked in (False, True):
+            gate = occupy(rt, x, y, mode=sd.R) if blocked else None
+            producer, countdown = rt.submit(int), place
+            sys.setprofile(trip)
+            try:
+                rt.submit(both, x, y, producer)
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+            if gate:
+                gate.open()
+            rt.wait_all()
+            assert x.get() == y.get()
+    assert countdown > 0  # the last rounds were not interrupted at all
+
+
+def test_exit_waits_and_logs_an_unretrieved_failure():
+    done = python(
+        "-c",
+        "import stardial as sd, time\n"
+        "rt = sd.Runtime(ncpu=1, ncuda=0)\n"
+        "rt.submit(time.sleep, 0.05); rt.submit(print, 'ran'); rt.submit(int, 'planted')",
+    )
+    assert (done.returncode, done.stdout) == (0, "ran\n")
+    assert "nobody retrieved" in done.stderr
+    assert "planted" in done.stderr
+
+
+def test_a_forked_child_neither_submits_nor_hangs():
+    done = python(
+        "-c",
+        "import stardial as sd, os, sys, time\n"
+        "with sd.Runtime(ncpu=1, ncuda=0) as rt:\n"
+        "    rt.submit(time.sleep, 0.2)\n"
+        "    if os.fork() == 0:\n"
+        "        try: rt.submit(int)\n"
+        "        except sd.StardialError as error: print(error)\n"
+        "        sys.exit()\n"
+        "    os.wait()",
+    )
+    assert done.returncode == 0
+    assert "belongs to the parent process" in done.stdout
+
+
+def test_a_blas_loaded_later_is_limited_too():
+    done = python(
+        "-c",
+        "import stardial as sd, threadpoolctl\n"
+        "with sd.Runtime(ncpu=2, ncuda=0) as rt:\n"
+        "    import scipy.linalg\n"
+        "    print({i['num_threads'] for i in rt.submit(threadpoolctl.threadpool_info).result()})",
+    )
+    assert done.stdout == "{1}\n", done.stderr

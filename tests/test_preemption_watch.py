@@ -1,0 +1,111 @@
+"""When a GPU is watched, and what a failing probe does: nothing, to the computation."""
+
+import sys
+import types
+
+import numpy as np
+import pytest
+from fake_device import FakeDevice, runtime_on
+from kernels import add
+
+import stardial as sd
+from stardial.profiling import ProbeUnavailable, _preemption
+from stardial.profiling._neighbours import Neighbours
+
+
+def run_two_tasks(device, **options):
+    with runtime_on([device], ncpu=0, **options) as rt:
+        x = rt.register(np.zeros((1, 1)))
+        tasks = [rt.submit(add, x, 1) for _ in range(2)]
+        assert x.get() == 2
+    return rt.profiler.worker_get_info(0), tasks[-1].profiling_info
+
+
+@pytest.mark.parametrize(
+    ("mode", "shared", "watched"),
+    [("auto", False, 0), ("auto", True, 2), ("on", False, 2), ("off", True, 0)],
+)
+def test_the_modes(mode, shared, watched):
+    device = FakeDevice()
+    device.neighbours.here = shared
+    worker, task = run_two_tasks(device, preemption=mode)
+    assert device.sentinel.opened == watched
+    expected = None if mode == "off" else sd.profiling.Timespec(0)
+    assert worker.preempted_time == task.preempted_time == expected
+    assert ("preempted n/a" in sd.profiling.worker_summary()) == (mode == "off")
+
+
+def test_nothing_is_watched_while_profiling_is_off():
+    device = FakeDevice()
+    run_two_tasks(device, preemption="on", profiling=False)
+    assert device.sentinel.opened == 0
+
+
+def test_a_neighbour_that_comes_during_a_task_makes_its_figure_unknown(monkeypatch):
+    monkeypatch.setattr(_preemption, "_LOOK_EVERY", 0)
+    device = FakeDevice()
+    arrive = sd.codelet(where="cuda")(lambda: setattr(device.neighbours, "here", True))
+    with runtime_on([device], ncpu=0) as rt:
+        first = rt.submit(arrive)
+        second = rt.submit(arrive)
+    assert first.profiling_info.preempted_time is None
+    assert second.profiling_info.preempted_time.ns == 0
+    assert device.sentinel.opened == 1
+
+
+@pytest.mark.parametrize("call", ["make", "open", "seal", "gaps"])
+def test_a_failing_sentinel_warns_once(call, caplog):
+    device = FakeDevice()
+    device.sentinel.broken = call
+    worker, task = run_two_tasks(device, preemption="on")
+    assert worker.preempted_time is task.preempted_time is None
+    assert worker.unavailable["preempted_time"] == f"{call} broke"
+    assert len(caplog.records) == 1
+
+
+def fake_nvml(compute, graphics=(), broken=None):
+    class NVMLError(Exception):
+        pass
+
+    def call(name, value):
+        def function(*args):
+            if name == broken:
+                raise NVMLError("Not Supported")
+            return value
+
+        return name, function
+
+    def processes(pids):
+        return [types.SimpleNamespace(pid=pid) for pid in pids]
+
+    calls = [
+        call("nvmlInit", None),
+        call("nvmlDeviceGetHandleByUUID", "card"),
+        call("nvmlDeviceGetComputeRunningProcesses", processes(compute)),
+        call("nvmlDeviceGetGraphicsRunningProcesses", processes(graphics)),
+    ]
+    return types.SimpleNamespace(NVMLError=NVMLError, **dict(calls))
+
+
+@pytest.mark.parametrize(
+    ("compute", "graphics", "shared"),
+    [([7], [], False), ([7], [7], False), ([7, 8], [], True), ([1, 1], [], True), ([7], [9], True)],
+)
+def test_neighbours_are_counted_not_matched_by_pid(monkeypatch, compute, graphics, shared):
+    monkeypatch.setitem(sys.modules, "pynvml", fake_nvml(compute, graphics))
+    assert Neighbours("GPU-0").present() is shared
+
+
+@pytest.mark.parametrize(
+    "nvml",
+    [
+        None,
+        fake_nvml([]),
+        fake_nvml([7], broken="nvmlInit"),
+        fake_nvml([7], broken="nvmlDeviceGetComputeRunningProcesses"),
+    ],
+)
+def test_an_nvml_that_cannot_tell_gives_the_cure(monkeypatch, nvml):
+    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+    with pytest.raises(ProbeUnavailable, match="STARDIAL_PREEMPTION=on"):
+        Neighbours("GPU-0").present()
