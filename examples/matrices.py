@@ -56,7 +56,7 @@ def _read_matrix_market(path):
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
         # SciPy wants the banner first and in this case, and no indented comment.
-        text = "".join(f"{line}\n" for line in map(str.strip, file) if line).lower()
+        text = "".join(" ".join(words) + "\n" for words in map(str.split, file) if words).lower()
     text = text.replace("%%matrixmarket", "%%MatrixMarket", 1)
     _check_shape(scipy.io.mminfo(io.StringIO(text))[:2])  # before SciPy allocates it
     return scipy.io.mmread(io.StringIO(text))

@@ -1,7 +1,7 @@
 """A real GPU, through the CUDA driver, in the primary context that Numba and CuPy also use."""
 
 import contextlib
-import importlib.util
+import importlib
 import uuid
 from contextlib import AbstractContextManager
 from typing import Any
@@ -41,7 +41,12 @@ class Gpu:
         self._cupy_stream: Any = None
 
     def supports(self, arrays: Arrays) -> bool:
-        return arrays == "numba" or importlib.util.find_spec("cupy") is not None
+        # Imported here, at the first submission, so that no task is charged the half second.
+        try:
+            importlib.import_module(arrays)
+        except ImportError:
+            return False
+        return True
 
     def activate(self) -> None:
         check(cu.cuCtxSetCurrent(self._context))
