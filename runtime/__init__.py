@@ -31,3 +31,14 @@ __all__ = [
     "current_stream",
     "profiling",
 ]
+
+# Tracebacks then show the name that a program can import.
+for _error in (
+    DataLostError,
+    DeadlockError,
+    DependencyError,
+    DeviceError,
+    NoWorkerError,
+    StardialError,
+):
+    _error.__module__ = __name__
