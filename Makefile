@@ -28,7 +28,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # A strict editable install links each file, so it is redone when a folder gains or loses one.
-$(VENV)/with-%: setup.cfg runtime workers profiling | $(BIN)/python
+$(VENV)/with-%: setup.cfg runtime workers profiling profiling/_reports | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
 		--config-settings editable_mode=strict -e ".[$*$(foreach extra,$(GPU),,$(extra))]"
 	@touch $@

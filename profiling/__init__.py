@@ -20,7 +20,8 @@ from stardial.profiling._current import (
     worker_get_info,
     worker_summary,
 )
-from stardial.profiling._errors import ProbeUnavailable
+from stardial.profiling._errors import ProbeUnavailable, ProfileError
+from stardial.profiling._profile import Profile, TaskRecord, TransferRecord, WorkerRecord, load
 from stardial.profiling._profiler import Profiler
 from stardial.profiling._records import BusInfo, TaskInfo, WorkerInfo
 from stardial.profiling._timespec import Timespec
@@ -28,10 +29,15 @@ from stardial.profiling._timespec import Timespec
 __all__ = [
     "BusInfo",
     "ProbeUnavailable",
+    "Profile",
+    "ProfileError",
     "Profiler",
     "TaskInfo",
+    "TaskRecord",
     "Timespec",
+    "TransferRecord",
     "WorkerInfo",
+    "WorkerRecord",
     "bus_get_count",
     "bus_get_direct",
     "bus_get_dst",
@@ -42,8 +48,11 @@ __all__ = [
     "bus_set_direct",
     "bus_set_ngpus",
     "bus_summary",
+    "load",
     "status_get",
     "status_set",
     "worker_get_info",
     "worker_summary",
 ]
+
+ProbeUnavailable.__module__ = ProfileError.__module__ = __name__  # as tracebacks show them

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from stardial.profiling._clock import Clock, Interval
 from stardial.profiling._records import WorkerInfo
+from stardial.profiling._state_log import Drained, StateLog
 from stardial.profiling._states import (
     COMPILING,
     EXECUTING,
@@ -68,33 +69,36 @@ class WorkerAccount:
         self.unwatched: str | None = "a CPU worker has no GPU to lose"
         self._lock = threading.Lock()
         self._clock = clock
-        self._thread_clock = ThreadClock()
+        self.thread_clock = ThreadClock()
         self._measured = [0] * len(FIELDS)
         self._unmeasured = [0] * len(FIELDS)
         # Toggling swaps the table, so the hot path has no test for it.
         self._totals = self._measured if enabled else self._unmeasured
         self._state = SLEEPING
         self._since = clock()
+        self.log: StateLog | None = None
         self._compilations = 0
         self._before_compiling = OVERHEAD
         self._tasks = 0
         self._open_window(self._since)
 
-    def start(self) -> None:
-        """Begin the worker's life now: setting up the runtime is none of its time."""
+    def start(self, now: int, logged: bool) -> None:
+        """Begin the worker's life: setting up the runtime is none of its time."""
         with self._lock:
-            self._since = self._clock()
-            self._open_window(self._since)
+            self._since = now
+            self._open_window(now)
+            if logged:
+                self.log = StateLog(now, self._state if self.enabled else UNMEASURED)
 
     # What the worker's thread tells.
 
     def thread_started(self) -> None:
         with self._lock:
-            self._thread_clock.start(threading.get_ident())
+            self.thread_clock.start()
 
     def thread_ending(self) -> None:
         with self._lock:
-            self._thread_clock.stop()
+            self.thread_clock.stop()
 
     def switch(self, state: int) -> int:
         """Enter a state, and return the instant."""
@@ -103,6 +107,8 @@ class WorkerAccount:
             self._totals[self._state] += now - self._since
             self._since = now
             self._state = state
+            if self.log is not None and self.enabled:
+                self.log.enter(now, state)
         return now
 
     def end_task(self, flops: float) -> int:
@@ -113,6 +119,8 @@ class WorkerAccount:
             self._since = now
             self._state = OVERHEAD
             self._tasks += 1
+            if self.log is not None and self.enabled:
+                self.log.enter(now, OVERHEAD)
             if flops and self.enabled:
                 self._flops += flops
         return now
@@ -137,6 +145,7 @@ class WorkerAccount:
             self._advance(now)
             self.enabled = enabled
             self._totals = self._measured if enabled else self._unmeasured
+            self._log_toggle(now)
             if enabled:
                 self._open_window(now)
 
@@ -158,7 +167,7 @@ class WorkerAccount:
                     self._settled(), self._baseline, unsettled, strict=True
                 )
             ]
-            cpu, cpu_base = self._thread_clock.read(), self._cpu_base
+            cpu, cpu_base = self.thread_clock.read(), self._cpu_base
             tasks, flops = self._tasks - self._tasks_base, self._flops
             preemptions, intervals = self._preemptions, tuple(self._intervals)
             if reset:
@@ -191,7 +200,22 @@ class WorkerAccount:
             totals = [a + b for a, b in zip(self._settled(), self._unsettled(None), strict=True)]
             return Lifetime(self.name, self._tasks, totals, None)
 
+    def drain_log(self) -> tuple[Drained, int | None]:
+        """The states since the last call, as far as they are certain, and the CPU time so far."""
+        assert self.log is not None
+        with self._lock:
+            self._advance(self._clock())
+            cpu = self.thread_clock.read() if ThreadClock.SUPPORTED else None
+            return self.log.drain(self._certain_until()), cpu
+
     # Under the lock.
+
+    def _log_toggle(self, now: int) -> None:
+        if self.log is not None:
+            self.log.enter(now, self._state if self.enabled else UNMEASURED)
+
+    def _certain_until(self) -> int:
+        return self._since
 
     def _advance(self, now: int) -> None:
         self._totals[self._state] += now - self._since
@@ -207,7 +231,7 @@ class WorkerAccount:
     def _open_window(self, now: int) -> None:
         self._window_start = now
         self._baseline = self._settled()
-        self._cpu_base = self._thread_clock.read()
+        self._cpu_base = self.thread_clock.read()
         self._tasks_base = self._tasks
         self._flops = 0.0
         self._preemptions = 0

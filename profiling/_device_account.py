@@ -132,6 +132,8 @@ class DeviceAccount(WorkerAccount):
 
     def _advance(self, now: int) -> None:
         if not self._launches:
+            if self.log is not None:
+                self.log.enter(self._since, self._state if self.enabled else UNMEASURED)
             super()._advance(now)
         elif now > self._since:
             new = _Segment(self._since, now, self._state, self.enabled, self._body)
@@ -139,6 +141,12 @@ class DeviceAccount(WorkerAccount):
                 new = new._replace(start=self._segments.pop().start)  # reads add no segments
             self._segments.append(new)
             self._since = now
+
+    def _log_toggle(self, now: int) -> None:
+        """Nothing: here, time is logged as it is settled."""
+
+    def _certain_until(self) -> int:
+        return self._segments[0].start if self._segments else self._since
 
     def _take_segments(self, until: int) -> Iterator[_Segment]:
         segments = self._segments
@@ -152,6 +160,8 @@ class DeviceAccount(WorkerAccount):
     def _settle(self, piece: _Segment) -> None:
         start, end, state, measured, _ = piece
         (self._measured if measured else self._unmeasured)[state] += end - start
+        if self.log is not None:
+            self.log.enter(start, state if measured else UNMEASURED)
         # An earlier window has already reported the part before this one opened.
         opened = self._window_start
         if start < opened:

@@ -72,4 +72,11 @@ def wants_summary(name: str) -> bool:
 
 def wants_profiling() -> bool:
     # A list, so that every variable is checked even when the first is on.
-    return any([switch("PROFILING"), wants_summary("WORKER_STATS"), wants_summary("BUS_STATS")])
+    return any(
+        [
+            switch("PROFILING"),
+            text("TRACE"),
+            wants_summary("WORKER_STATS"),
+            wants_summary("BUS_STATS"),
+        ]
+    )

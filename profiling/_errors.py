@@ -11,3 +11,7 @@ class DeviceError(StardialError):
 
 class ProbeUnavailable(StardialError):
     """A probe cannot work here; the message gives the cause and the cure."""
+
+
+class ProfileError(StardialError):
+    """A profile cannot be read or written; the message names the file and the cause."""

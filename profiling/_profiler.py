@@ -25,6 +25,7 @@ class Books:
         self.clock = clock
         self.enabled = enabled
         self.closed = False
+        self.origin = clock()
         self.cpus = [WorkerAccount(f"CPU {n}", clock, enabled) for n in range(ncpu)]
         self.gpus = [DeviceAccount(f"CUDA {n}", clock, enabled) for n in range(ncuda)]
         self.workers = [*self.cpus, *self.gpus]
@@ -32,9 +33,11 @@ class Books:
         self.buses = {pair: BusAccount(*pair, ncuda, clock) for pair in pairs}
         self._lock = threading.Lock()
 
-    def start(self) -> None:
+    def start(self, logged: bool) -> None:
+        """`logged` keeps each worker's states in order, for a recorder to take."""
+        self.origin = self.clock()
         for account in self.workers:
-            account.start()
+            account.start(self.origin, logged)
         for bus in self.buses.values():
             bus.start()
 

@@ -24,3 +24,5 @@ FIELDS: Final = (
     "unmeasured_time",
 )
 """The `WorkerInfo` field of each state."""
+
+NAMES: Final = tuple(field.removesuffix("_time") for field in FIELDS)

@@ -85,6 +85,8 @@ class Codelet(Generic[T]):
         variant = copy.copy(self)
         if priority is not None:
             variant._priority = operator.index(priority)
+            if abs(variant._priority) >= 1 << 63:
+                raise ValueError(f"a priority must fit in 64 bits, and {priority} does not")
         if where is not None:
             variant._places = _lookup(_PLACES, where, "where")
         if name is not None:

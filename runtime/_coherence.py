@@ -19,7 +19,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -29,6 +29,8 @@ from stardial._errors import DataLostError
 from stardial._modes import READS, WRITES
 from stardial._nodes import Job
 from stardial.profiling._bus import HOST, BusAccount, node_name
+from stardial.profiling._profiler import Books
+from stardial.profiling._recorder import Recorder
 from stardial.workers._device import Arrays, Block, Device, Upload
 from stardial.workers._job import Staged
 from stardial.workers._pool import Pool
@@ -41,7 +43,7 @@ def fetch(job: Job) -> None:
             bring_home(data)
     # Only once nothing can fail: the job must not discard data and then not run.
     for data, mode in job.accesses.items():
-        if mode & WRITES and (data.valid != ON_HOST or data.replicas):
+        if mode & WRITES and (data.valid != ON_HOST or data.replicas or data.evicted):
             keep_only_host(data)
 
 
@@ -81,13 +83,13 @@ def unclaim(data: Data, overwritten: bool) -> None:
             _keep_only(data, None)
 
 
-def _bring_home(data: Data) -> None:
+def _bring_home(data: Data, eviction: bool = False) -> None:
     if data.valid & ON_HOST or not (data.valid or data.lost):
         return
     for memory, replica in data.replicas.items():
         if data.valid & memory.bit:
             try:
-                memory.download(data, replica)
+                memory.download(data, replica, eviction)
             except Exception as error:
                 data.lost = error
             else:
@@ -104,7 +106,7 @@ def _keep_only(data: Data, owner: DeviceMemory | None) -> None:
         if memory is not owner:
             memory.drop(data)
     data.valid = ON_HOST if owner is None else owner.bit
-    data.lost = None
+    data.lost, data.evicted = None, 0
 
 
 def _drop_all(data: Data) -> None:
@@ -124,13 +126,15 @@ class DeviceMemory:
     """The data on one GPU, least recently used first. Implements the worker's `Residence`."""
 
     def __init__(
-        self, node: int, device: Device, limit: int, buses: Mapping[tuple[int, int], BusAccount]
+        self, node: int, device: Device, limit: int, books: Books, recorder: Recorder | None
     ) -> None:
         self.name = node_name(node)
         self.bit = 1 << node
         self.device = device
         self.pool = Pool(device, limit)
-        self._upload_bus, self._download_bus = buses[HOST, node], buses[node, HOST]
+        self._upload_bus, self._download_bus = books.buses[HOST, node], books.buses[node, HOST]
+        self._books = books
+        self._recorder = recorder
         self._failed = False
         self._resident: OrderedDict[Data, Replica] = OrderedDict()
         self._in_flight = 0
@@ -170,7 +174,8 @@ class DeviceMemory:
         end = None
         for upload in uploads:
             start, end = self.device.wait(upload.start), self.device.wait(upload.end)
-            self._upload_bus.count(upload.nbytes, start, end)
+            data, eviction = upload.note
+            self._count(self._upload_bus, data, eviction, start, end)
         return end
 
     def release(self, job: Job, succeeded: bool) -> None:
@@ -188,11 +193,11 @@ class DeviceMemory:
     def lose(self) -> None:
         self._failed = True
 
-    def download(self, data: Data, replica: Replica) -> None:
+    def download(self, data: Data, replica: Replica, eviction: bool) -> None:
         """With `data.lock` held."""
         if data.array.nbytes:
             start, end = self.device.download(replica.block, data.array, data.order)
-            self._download_bus.count(data.array.nbytes, start, end)
+            self._count(self._download_bus, data, eviction, start, end)
 
     def drop(self, data: Data) -> None:
         """With `data.lock` held."""
@@ -202,6 +207,12 @@ class DeviceMemory:
         with self._changed:
             del self._resident[data]
             self._note_change()
+
+    def _count(self, bus: BusAccount, data: Data, eviction: bool, start: int, end: int) -> None:
+        nbytes = data.array.nbytes
+        bus.count(nbytes, start, end)
+        if self._recorder is not None and self._books.enabled:
+            self._recorder.transfer(bus.src, bus.dst, data.name, nbytes, start, end, eviction)
 
     def _note_change(self) -> None:
         self._changes += 1
@@ -223,7 +234,8 @@ class DeviceMemory:
             _bring_home(data)
             if data.valid:
                 if data.array.nbytes:
-                    uploads.append(self.device.upload(replica.block, data.array, data.order))
+                    upload = self.device.upload(replica.block, data.array, data.order)
+                    uploads.append(upload._replace(note=(data, bool(data.evicted & self.bit))))
                 data.valid |= self.bit
 
     def _admit(self, data: Data) -> Replica:
@@ -264,6 +276,7 @@ class DeviceMemory:
             # Only this thread adds users, but a writer may have dropped it or a user claimed it.
             if self in victim.replicas and not victim.claimed:
                 if victim.valid == self.bit:
-                    _bring_home(victim)
+                    _bring_home(victim, eviction=True)
+                victim.evicted |= victim.valid & self.bit
                 self.drop(victim)
         return True

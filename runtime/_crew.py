@@ -10,6 +10,7 @@ from stardial._settings import Settings
 from stardial._sleepers import Sleepers
 from stardial.profiling._bus import HOST
 from stardial.profiling._profiler import Books
+from stardial.profiling._recorder import Recorder
 from stardial.workers import Worker, _blas
 from stardial.workers._cpu import CpuWorker
 from stardial.workers._cuda import CudaWorker
@@ -25,10 +26,12 @@ class Crew:
         books: Books,
         dispatcher: Dispatcher,
         sleepers: Sleepers,
+        recorder: Recorder | None,
     ) -> None:
         self.memories: list[DeviceMemory] = []
         self.threads: list[WorkerThread[Job]] = []
         self._books = books
+        self._traced = recorder is not None
         fetch = _coherence.fetch if devices else None
         for account in books.cpus:
             worker = Worker(len(self.threads), account.name, "cpu", HOST)
@@ -36,7 +39,7 @@ class Crew:
             self.threads.append(CpuWorker(worker, account, dispatcher, bell, fetch))
         for node, (device, account) in enumerate(zip(devices, books.gpus, strict=True), 1):
             limit = min(device.capacity, settings.limit_cuda_mem or device.capacity)
-            memory = DeviceMemory(node, device, limit, books.buses)
+            memory = DeviceMemory(node, device, limit, books, recorder)
             worker = Worker(len(self.threads), account.name, "cuda", node)
             bell = sleepers.bells[worker.id]
             self.memories.append(memory)
@@ -47,7 +50,7 @@ class Crew:
     def start(self) -> None:
         if len(self._books.cpus) > 1:
             _blas.limit(self)
-        self._books.start()
+        self._books.start(self._traced)
         for thread in self.threads:
             thread.start()
 

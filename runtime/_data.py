@@ -23,13 +23,13 @@ class Poison(NamedTuple):
     cancelled: bool
 
     def error(self, user: str, needed: str) -> DependencyError:
-        fate = "was cancelled" if self.cancelled else f"failed with {_brief(self.cause)}"
+        fate = "was cancelled" if self.cancelled else f"failed with {brief(self.cause)}"
         error = DependencyError(f"{user} needs {needed}, but task {self.task!r} {fate}")
         error.__cause__ = self.cause
         return error
 
 
-def _brief(error: BaseException) -> str:
+def brief(error: BaseException) -> str:
     # This runs under the graph's lock, where a user's __str__ must not: it could raise, or block.
     text = next((arg for arg in error.args if type(arg) is str), "")
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
@@ -42,6 +42,8 @@ class Data:
         "array",
         "children",
         "claimed",
+        "evicted",
+        "history",
         "lock",
         "lost",
         "name",
@@ -73,6 +75,8 @@ class Data:
         self.unusable: str | None = None
         """Why no task may be submitted on it."""
         self.children: list[Data] = []
+        self.history = [0]
+        """For the trace; see _tracing.py."""
 
         # Under `lock`.
         self.lock = threading.Lock()
@@ -82,6 +86,8 @@ class Data:
         """`Replica` by `DeviceMemory`."""
         self.claimed = False
         """Whether a W acquire is overwriting the host's stale copy."""
+        self.evicted = 0
+        """The nodes, as in `valid`, that would still hold it had they not needed the room."""
         self.lost: BaseException | None = None
 
     def leaves(self) -> list[Data]:

@@ -79,8 +79,6 @@ class Dispatcher:
                 graph.fail(job, error)
             job.operands = ()
             ready = graph.settle(job)
-            if job.submitted is not None:
-                job.released = self._clock()
             owed: Sequence[Job] = ()
             if graph.owed:
                 owed, taker = graph.take_owed(), 0

@@ -19,7 +19,7 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Protocol
 
 from stardial._data import Poison
 from stardial._errors import ShutDownError
@@ -34,11 +34,25 @@ from stardial._nodes import (
     Chore,
     Job,
     Node,
+    Step,
 )
 from stardial._schedulers import Scheduler
 from stardial._sleepers import Sleepers
 from stardial.profiling._errors import StardialError
 from stardial.profiling._profiler import Books
+
+
+class Listener(Protocol):
+    """Hears of the order as it unfolds. All but `before_submit` are called with the lock held."""
+
+    def before_submit(self) -> None: ...
+    def entered(self, node: Node) -> None: ...
+    def task_ended(self, job: Job) -> None:
+        """Its callbacks too."""
+
+    def step_ended(self, step: Step) -> None: ...
+    def waited(self, since: int, node: Node | None) -> None:
+        """The program has been waiting for a node, or for all."""
 
 
 class Graph:
@@ -58,29 +72,42 @@ class Graph:
         self.chores: SimpleQueue[Any] = SimpleQueue()
         self.closed: str | None = None
         self.cancelling = False
+        self.listener: Listener | None = None
+        self.clock = books.clock
+        self.numbered = 0
         self._scheduler = scheduler
         self._sleepers = sleepers
         self._books = books
-        self._clock = books.clock
-        self._submitted = 0
         self._any_poison = False
 
     def submit(self, job: Job) -> None:
+        listener = self.listener
+        if listener is not None:
+            listener.before_submit()
         with self.lock:
             if self.closed is not None:
                 raise ShutDownError(f"cannot submit {job.name!r}: {self.closed}")
             for data in job.accesses:
                 if data.unusable is not None:
                     raise StardialError(f"handle {data.name!r} {data.unusable}")
-            job.number = self._submitted = self._submitted + 1
-            job.submitted = self._clock() if self._books.enabled else None
+            job.number = self.numbered = self.numbered + 1
+            job.submitted = self.clock() if self._books.enabled else None
+            if listener is not None and (job.accesses or job.inputs):
+                listener.entered(job)
             try:
                 self._enter(job)
             except BaseException:
                 self._enter(job)  # Ctrl-C must not leave a job half in the graph
                 raise
 
+    def next_number(self) -> int:
+        self.numbered += 1
+        return self.numbered
+
     def add(self, node: Acquire | Chore) -> None:
+        node.number, node.submitted = self.next_number(), self.clock()
+        if self.listener is not None:
+            self.listener.entered(node)
         if type(node) is Chore:
             node.mask = self._sleepers.steward_bit
             self.active[node] = None
@@ -121,8 +148,6 @@ class Graph:
                     del data.readers[node]
             node.state = SETTLED
             node.accesses = NO_ACCESSES
-            if not node.done:
-                self._announce(node)
             if node.successors is not None:
                 for successor in node.successors:
                     successor.blockers -= 1
@@ -133,6 +158,13 @@ class Graph:
                     elif type(successor) is Job or not self._start(successor):
                         doomed.append(successor)
                 node.successors = None
+            if isinstance(node, Job):
+                if node.timing is not None:
+                    node.released = self.clock()
+            elif self.listener is not None and isinstance(node, Step):
+                self.listener.step_ended(node)
+            if not node.done:
+                self._announce(node)
             if not doomed:
                 return ready
             node = doomed.pop()
@@ -157,7 +189,10 @@ class Graph:
 
     def deactivate(self, node: Node) -> None:
         active = self.active
-        active.pop(node, None)
+        if node in active:
+            del active[node]
+            if self.listener is not None and type(node) is Job:
+                self.listener.task_ended(node)
         if not active and self.idle_bells:
             for bell in self.idle_bells:
                 bell.put(None)
@@ -166,7 +201,7 @@ class Graph:
         """In a forked child, where the lock's holder, if any, does not exist."""
         self.lock = threading.Lock()
         self.closed = reason
-        self.active, self.failures = {}, {}
+        self.active, self.failures, self.listener = {}, {}, None
 
     def take_owed(self) -> list[Job]:
         owed, self.owed = self.owed, []
@@ -199,13 +234,15 @@ class Graph:
         if job.submitted is None:
             self._scheduler.push(job)
         else:
-            job.push_start = self._clock()
+            job.push_start = self.clock()
             self._scheduler.push(job)
-            job.push_end = self._clock()
+            job.push_end = self.clock()
         return True
 
     def _start(self, node: Node) -> bool:
         """As `_start_job`, for the other nodes."""
+        assert isinstance(node, Step)
+        node.ready = self.clock()
         if isinstance(node, Chore):
             if not node.is_slow():
                 node.run()

@@ -24,7 +24,20 @@ NO_ACCESSES: Final[Accesses] = {}
 class Node:
     """All fields are under the graph's lock."""
 
-    __slots__ = ("accesses", "bells", "blockers", "done", "mask", "state", "successors")
+    __slots__ = (
+        "accesses",
+        "bells",
+        "blockers",
+        "done",
+        "follows",
+        "mask",
+        "number",
+        "state",
+        "successors",
+    )
+
+    number: int
+    """Its place in the order, given by the graph."""
 
     def __init__(self, accesses: Accesses) -> None:
         self.accesses = accesses
@@ -36,28 +49,50 @@ class Node:
         self.done = False
         """What its waiters wait for: a task's outcome, an acquire's turn."""
         self.bells: list[SimpleQueue[Any]] | None = None
+        self.follows: str | None = None
+        """For the trace: the set of its dependencies' numbers, as text."""
 
 
-class Acquire(Node):
+class Step(Node):
+    """A node that is no task. For the trace, it has a `kind`, and its data's name as `label`."""
+
+    __slots__ = ("kind", "label", "ready", "submitted")
+
+    # Set by the graph.
+    submitted: int
+    ready: int
+
+    def __init__(self, kind: str, label: str, accesses: Accesses) -> None:
+        super().__init__(accesses)
+        self.kind = kind
+        self.label = label
+
+
+class Acquire(Step):
     """A user's thread takes its turn, and holds it until it lets go."""
 
     __slots__ = ("abandoned", "thread")
 
-    def __init__(self, accesses: Accesses, thread: int) -> None:
-        super().__init__(accesses)
+    def __init__(self, label: str, accesses: Accesses, thread: int) -> None:
+        super().__init__("acquire", label, accesses)
         self.thread = thread
         self.abandoned = False
 
 
-class Chore(Node):
+class Chore(Step):
     """A step of the runtime's own. It runs on the steward's thread if it `is_slow` by its turn."""
 
     __slots__ = ("is_slow", "run")
 
     def __init__(
-        self, accesses: Accesses, run: Callable[[], None], is_slow: Callable[[], bool]
+        self,
+        kind: str,
+        label: str,
+        accesses: Accesses,
+        run: Callable[[], None],
+        is_slow: Callable[[], bool],
     ) -> None:
-        super().__init__(accesses)
+        super().__init__(kind, label, accesses)
         self.run = run
         self.is_slow = is_slow
 
@@ -76,7 +111,6 @@ class Job(Node):
         "inputs",
         "kwargs",
         "label",
-        "number",
         "operands",
         "poison",
         "priority",
@@ -88,9 +122,8 @@ class Job(Node):
         "timing",
     )
 
-    # Set by the graph before anything reads them.
-    number: int
     submitted: int | None
+    """Set by the graph; `None` if profiling was off."""
 
     def __init__(
         self, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], mask: int
@@ -101,7 +134,7 @@ class Job(Node):
         self.blockers = self.priority = 0
         self.mask = mask
         self.done = False
-        self.successors = self.bells = None
+        self.successors = self.bells = self.follows = None
         self.body = body
         self.args = args
         self.kwargs = kwargs

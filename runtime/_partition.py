@@ -41,7 +41,7 @@ def split(parent: Data, counts: Sequence[int]) -> tuple[tuple[int, ...], list[Da
     return grid, parts
 
 
-def hand_over(sources: Sequence[Data], targets: Sequence[Data]) -> Chore:
+def hand_over(kind: str, whole: Data, sources: Sequence[Data], targets: Sequence[Data]) -> Chore:
     """The step after which `targets` hold what `sources` held."""
 
     def run() -> None:
@@ -57,6 +57,8 @@ def hand_over(sources: Sequence[Data], targets: Sequence[Data]) -> Chore:
             target.valid = ON_HOST if written else 0
 
     return Chore(
+        kind,
+        whole.name,
         dict.fromkeys([*sources, *targets], READS | WRITES),
         run,
         is_slow=lambda: any(source.replicas for source in sources),

@@ -7,9 +7,11 @@ import concurrent.futures
 import itertools
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
@@ -29,9 +31,12 @@ from stardial._schedulers import SCHEDULERS
 from stardial._sleepers import Sleepers
 from stardial._store import Store
 from stardial._task import Engine, Task
+from stardial._tracing import Tracer
 from stardial._waits import Waits
-from stardial.profiling import Profiler, _current
+from stardial.profiling import ProfileError, Profiler, _current, _machine
 from stardial.profiling._profiler import Books
+from stardial.profiling._progress import ProgressBar
+from stardial.profiling._recorder import Recorder
 from stardial.workers import Worker, _discovery
 from stardial.workers._device import Order
 
@@ -53,6 +58,7 @@ class Runtime:
             what is free.
         preemption: `"auto"` (the default) watches a GPU only while another process is on it;
             `"on"` and `"off"` always and never.
+        trace: the path of a profile to record; a run is added to one that exists.
         clock: returns monotonic integer nanoseconds; by default `time.monotonic_ns`.
     """
 
@@ -65,16 +71,20 @@ class Runtime:
         profiling: bool | None = None,
         limit_cuda_mem: int | None = None,
         preemption: Literal["auto", "on", "off"] | bool | None = None,
+        trace: str | os.PathLike[str] | None = None,
         clock: Callable[[], int] | None = None,
     ) -> None:
-        settings = _settings.resolve(ncpu, ncuda, sched, profiling, limit_cuda_mem, preemption)
+        settings = _settings.resolve(
+            ncpu, ncuda, sched, profiling, limit_cuda_mem, preemption, trace
+        )
         clock = time.monotonic_ns if clock is None else clock
         if not isinstance(clock(), int):
             raise TypeError("clock must return integer nanoseconds, as time.monotonic_ns does")
+        self._recorder = recorder = _open_recorder(settings.trace, by_name=trace is not None)
         devices = _discovery.open_devices(settings.ncuda, clock)
         ncpu = settings.ncpu
         if ncpu is None:
-            ncpu = max(1, _discovery.core_count() - len(devices))
+            ncpu = max(1, _machine.core_count() - len(devices))
         if not (ncpu or devices):
             raise ValueError("a runtime needs a worker, but ncpu is 0 and no GPU is used")
 
@@ -85,14 +95,19 @@ class Runtime:
         self._graph = graph = Graph(scheduler, sleepers, books)
         dispatcher = Dispatcher(graph, scheduler, sleepers, clock)
         self._engine = Engine(graph, dispatcher, Waits(graph, dispatcher))
-        self._crew = Crew(settings, devices, books, dispatcher, sleepers)
+        self._crew = Crew(settings, devices, books, dispatcher, sleepers, recorder)
         self._store = Store(*self._engine, tuple(self._crew.memories))
         self._bind = Binder(self._engine, self._store, ncpu, self._crew.memories).bind
         self._unnamed = itertools.count()
         self._stopping = threading.Lock()
+        self._stopped = False
+        self._child_exit: Any = None
         try:
             self._store.start(steward_id=len(books.workers))
             self._crew.start()
+            if recorder is not None:
+                graph.listener = Tracer(recorder, books, graph.next_number)
+                recorder.start(books, [device.name for device in devices], settings.recorded())
         except BaseException:
             self._summaries = {}
             self._stop()
@@ -101,6 +116,7 @@ class Runtime:
         _live.add(self)
         # Registered after the GPUs were opened, so that it runs before Numba's own clean-up.
         atexit.register(self._at_exit)
+        self._child_exit = _at_child_exit(self._at_exit)
 
     @property
     def workers(self) -> tuple[Worker, ...]:
@@ -147,9 +163,20 @@ class Runtime:
         """An `Executor` that submits here. Its `shutdown` leaves the runtime running."""
         return Executor(self._engine, self._bind)
 
-    def wait_all(self) -> None:
-        """Wait for all tasks and callbacks, and raise the first failure that nobody retrieved."""
-        self._engine.waits.until_idle("all tasks")
+    def wait_all(self, *, progress: bool = False) -> None:
+        """Wait for all tasks and callbacks, and raise the first failure that nobody retrieved.
+
+        With `progress`, a long wait shows a bar on stderr, if that is a terminal.
+        """
+        graph = self._graph
+        over = graph.numbered - len(graph.active)
+        with ProgressBar("tasks", progress) as bar:
+
+            def tick() -> None:
+                total = graph.numbered - over
+                bar.update(total - len(graph.active), total)
+
+            self._engine.waits.until_idle("all tasks", tick)
         self._raise_first_failure()
 
     def shutdown(self, cancel_pending: bool = False) -> None:
@@ -202,14 +229,20 @@ class Runtime:
     def _stop(self) -> None:
         """Each step is safe to repeat, so a shutdown that Ctrl-C cut short can be finished."""
         with self._stopping:
-            if self._books.closed:
+            if self._stopped:
                 return
             self._crew.stop()
             self._store.stop()
             self._crew.release_devices()
             self._books.close()
+            if self._recorder is not None:
+                self._graph.listener = None
+                self._recorder.close()
+            self._stopped = True
             _live.discard(self)
             atexit.unregister(self._at_exit)
+            if self._child_exit is not None:
+                self._child_exit.cancel()
             _stats.write_summaries(self._profiler, self._summaries)
 
     def _raise_first_failure(self) -> None:
@@ -234,6 +267,25 @@ class Runtime:
         self._shut_down_and_log(cancel_pending=False)
 
 
+def _open_recorder(path: Path | None, by_name: bool) -> Recorder | None:
+    """A wrong path is an error in a call, but from the environment only a warning."""
+    try:
+        return None if path is None else Recorder(path)
+    except ProfileError as error:
+        if by_name:
+            raise
+        _log.warning("stardial: nothing is traced: %s", error)
+        return None
+
+
+def _at_child_exit(function: Callable[[], None]) -> Any:
+    """A `multiprocessing` child leaves without running `atexit`, but runs its own finalisers."""
+    util = sys.modules.get("multiprocessing.util")
+    if util is None or sys.modules["multiprocessing"].parent_process() is None:
+        return None
+    return util.Finalize(None, function, exitpriority=100)
+
+
 def _order_of(array: NDArray[Any]) -> Order:
     """Fortran for an array whose first axis is the fastest, even a strided slice of one."""
     strides = [abs(step) for step, size in zip(array.strides, array.shape, strict=True) if size > 1]
@@ -245,7 +297,7 @@ def _disown_after_fork() -> None:
     for runtime in _live:
         atexit.unregister(runtime._at_exit)
         runtime._graph.abandon("the runtime belongs to the parent process; create one in the child")
-        runtime._books.closed = True
+        runtime._stopped = runtime._books.closed = True
     _live.clear()
 
 

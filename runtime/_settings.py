@@ -1,7 +1,9 @@
 """A runtime's settings: its arguments, and the environment for those not given."""
 
 import operator
+import os
 from collections.abc import Collection
+from pathlib import Path
 
 import attrs
 
@@ -21,8 +23,14 @@ class Settings:
     limit_cuda_mem: int | None
     """Bytes."""
     preemption: str
+    trace: Path | None
     summaries: dict[str, str | None]
     """The summaries to write at shutdown, each with its file, or `None` for stderr."""
+
+    def recorded(self) -> dict[str, object]:
+        """What a profile keeps."""
+        names = ("ncpu", "ncuda", "sched", "limit_cuda_mem", "preemption")
+        return {name: getattr(self, name) for name in names}
 
 
 def resolve(
@@ -32,12 +40,17 @@ def resolve(
     profiling: bool | None,
     limit_cuda_mem: int | None,
     preemption: str | bool | None,
+    trace: str | os.PathLike[str] | None,
 ) -> Settings:
     ncpu = _count("ncpu", ncpu, 0)
     if ncpu is not None and ncpu > MAX_WORKERS:
         raise ValueError(f"a runtime has at most {MAX_WORKERS} CPU workers, not {ncpu}")
     if profiling not in (None, True, False):
         raise TypeError(f"profiling must be True, False or None, not {profiling!r}")
+    if trace is None:
+        trace = _environment.text("TRACE")
+    elif profiling is None:
+        profiling = True
     mebibytes = _count("limit_cuda_mem", limit_cuda_mem, 1)
     return Settings(
         ncpu=ncpu,
@@ -46,6 +59,7 @@ def resolve(
         profiling=_current.default_status() if profiling is None else bool(profiling),
         limit_cuda_mem=None if mebibytes is None else mebibytes << 20,
         preemption=_preemption(preemption),
+        trace=None if trace is None else Path(trace).expanduser(),
         summaries={
             name: _environment.text(f"{name}_FILE")
             for name in ("BUS_STATS", "WORKER_STATS")

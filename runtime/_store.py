@@ -78,7 +78,7 @@ class Store:
             # After shutdown nobody can unpartition, and the parts are all at home.
             whole_again = self._graph.closed is not None and data.unusable == _PARTITIONED
             parts = data.leaves() if whole_again else [data]
-        with self._turn(parts, mode, timeout, f"handle {data.name!r}"):
+        with self._turn(parts, mode, timeout, data.name):
             for part in parts:
                 if mode & READS:
                     if part.poison is not None:
@@ -106,7 +106,7 @@ class Store:
             if self._graph.closed is not None and data.unusable == _PARTITIONED:
                 return
         try:
-            with self._turn([data], READS | WRITES, None, f"handle {data.name!r}", _UNREGISTERED):
+            with self._turn([data], READS | WRITES, None, data.name, _UNREGISTERED):
                 _coherence.vacate(data, discard)
         except DataLostError:
             self._forget(data)
@@ -118,7 +118,7 @@ class Store:
             self._refuse_if_closed(f"partition {data.name!r}")
             _refuse_if_unusable(data)
             data.unusable, data.children = _PARTITIONED, parts
-            self._graph.add(_partition.hand_over([data], parts))
+            self._graph.add(_partition.hand_over("partition", data, [data], parts))
 
     def unpartition(self, data: Data) -> None:
         with self._graph.lock:
@@ -143,12 +143,12 @@ class Store:
         parts: list[Data],
         mode: int,
         timeout: float | None,
-        what: str,
+        name: str,
         then: str | None = None,
     ) -> Iterator[None]:
         """Take a place in the order. `then` makes the data unusable, unless the turn fails."""
         graph = self._graph
-        node = Acquire(dict.fromkeys(parts, mode), threading.get_ident())
+        node = Acquire(name, dict.fromkeys(parts, mode), threading.get_ident())
         added = False
         try:
             with graph.lock:
@@ -158,7 +158,7 @@ class Store:
                 graph.add(node)
                 if then is not None:
                     parts[0].unusable = then
-            self._waits.until_done(node, timeout, what)
+            self._waits.until_done(node, timeout, f"handle {name!r}")
             yield
         except BaseException as error:
             if added and then is not None and not isinstance(error, DataLostError):
@@ -178,13 +178,15 @@ class Store:
                 self._join(part)
             part.unusable = _UNPARTITIONED
         data.unusable = None
-        self._graph.add(_partition.hand_over(parts, [data]))
+        self._graph.add(_partition.hand_over("unpartition", data, parts, [data]))
 
     def _retire(self, entry: Entry) -> Chore:
         """With the lock held. Nobody refers to the handle, or to a part of it."""
         if entry.retirement is None:
             data = entry.data
             entry.retirement = Chore(
+                "retire",
+                data.name,
                 dict.fromkeys([data, *data.leaves()], READS | WRITES),
                 lambda: self._write_back(data),
                 is_slow=lambda: True,

@@ -13,6 +13,7 @@ from stardial._nodes import RUNNING, Job, Node
 from stardial._waits import Waits, deadline_after
 from stardial.profiling._records import TaskInfo
 from stardial.profiling._timespec import Timespec
+from stardial.workers._job import UNKNOWN
 
 T = TypeVar("T")
 
@@ -104,8 +105,10 @@ class Task(Generic[T]):
             timing, released, called = job.timing, job.released, job.called
         fields: dict[str, Any] = {}
         if timing is not None:
-            fields["worker_id"], *stamps = timing
+            fields["worker_id"], *stamps = timing[:9]
             times |= zip(_TIMED, stamps, strict=True)
+            if times["preempted"] == UNKNOWN:
+                del times["preempted"]
             times["release_data_end"] = released
             # The worker reads the clock before it has the lock, and so perhaps before the push.
             times["pop_start"] = max(timing[1], job.push_end or 0)

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from stardial._graph import Graph
 from stardial._nodes import RUNNING, Acquire, Node
 
 _FIRST_LOOK = 0.01  # seconds; then doubling, so that a long wait costs next to nothing
-_LAST_LOOK = 0.5
+_LAST_LOOK = 0.25
 
 
 class _Wait(NamedTuple):
@@ -43,15 +43,16 @@ class Waits:
         finally:
             self.unsubscribe(node, bell)
 
-    def until_idle(self, what: str) -> None:
+    def until_idle(self, what: str, tick: Callable[[], None] | None = None) -> None:
         graph = self._graph
         bell: SimpleQueue[Any] = SimpleQueue()
         try:
             with graph.lock:
                 if not graph.active:
+                    self._report(graph.clock(), None)
                     return
                 graph.idle_bells.append(bell)
-            self.block(bell, None, math.inf, what)
+            self.block(bell, None, math.inf, what, tick)
         finally:
             with graph.lock:
                 if bell in graph.idle_bells:
@@ -70,18 +71,29 @@ class Waits:
                 node.bells = [other for other in node.bells or () if other is not bell] or None
 
     def block(
-        self, bell: SimpleQueue[Any], wants: Collection[Node] | None, deadline: float, what: str
+        self,
+        bell: SimpleQueue[Any],
+        wants: Collection[Node] | None,
+        deadline: float,
+        what: str,
+        tick: Callable[[], None] | None = None,
     ) -> Any:
-        """The next thing put on the bell. `wants` is as in `Waiter`."""
-        thread, pause = threading.get_ident(), _FIRST_LOOK
+        """The next thing put on the bell. `wants` is as in `Waiter`; `tick` is called often."""
+        thread, pause, since = threading.get_ident(), _FIRST_LOOK, self._graph.clock()
         try:
             with self._graph.lock:
                 self._waiting[thread] = _Wait(wants, deadline < math.inf)
             while True:
                 try:
-                    return bell.get(timeout=max(0, min(pause, deadline - time.monotonic())))
+                    rung = bell.get(timeout=max(0, min(pause, deadline - time.monotonic())))
                 except Empty:
                     pass
+                else:
+                    with self._graph.lock:
+                        self._report(since, rung)
+                    return rung
+                if tick is not None:
+                    tick()
                 began = time.monotonic()
                 self._refuse_deadlock(thread, what)
                 if began >= deadline:
@@ -91,6 +103,12 @@ class Waits:
         finally:
             with self._graph.lock:
                 self._waiting.pop(thread, None)
+
+    def _report(self, since: int, node: Node | None) -> None:
+        graph = self._graph
+        by_the_program = threading.get_ident() not in self._dispatcher.bits
+        if graph.listener is not None and by_the_program and graph.closed is None:
+            graph.listener.waited(since, node)
 
     def _refuse_deadlock(self, thread: int, what: str) -> None:
         with self._graph.lock:

@@ -110,6 +110,8 @@ class FakeNeighbours:
 
 
 class FakeDevice:
+    name = "a fake GPU (its figures are simulated)"
+
     def __init__(self, capacity=1 << 30, clock=time.monotonic_ns, seed=None):
         self.capacity = self.physical = capacity
         self.clock = clock
@@ -155,7 +157,7 @@ class FakeDevice:
         self.uploads.enqueue(np.copyto, self.view(block, host, order), host)
         end = self.uploads.mark()
         self.stream.enqueue(end.passed.wait)
-        return Upload(host.nbytes, start, end)
+        return Upload(start, end)
 
     def download(self, block, host, order):
         start = self.downloads.mark()

@@ -76,7 +76,7 @@ class Uploads(_Lane):
             request.srcHost, request.srcPitch = host.ctypes.data, rows.pitch
             request.dstDevice, request.dstPitch = pointer, rows.width
             check(cu.cuMemcpy2DAsync(request, self._stream))
-        return Upload(host.nbytes, start, self._events.mark(self._stream))
+        return Upload(start, self._events.mark(self._stream))
 
     def _staged(self, pointer: int, host: Array) -> None:
         for piece in _pieces(host):

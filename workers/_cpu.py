@@ -1,6 +1,7 @@
 """A worker that runs task bodies on its own thread."""
 
 import sys
+import time
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 from stardial.profiling._account import WorkerAccount
 from stardial.profiling._states import EXECUTING, OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.workers import _blas
-from stardial.workers._job import Feed, J
+from stardial.workers._job import UNKNOWN, Feed, J
 from stardial.workers._thread import Worker, WorkerThread
 
 _NO_KWARGS: dict[str, Any] = {}
+# The CPU clock tells a body that computes from one that waits for the GIL, at 1 us a reading.
+_WORTH_A_CPU_READING_NS = 100_000
 
 
 class CpuWorker(WorkerThread[J]):
@@ -34,6 +37,7 @@ class CpuWorker(WorkerThread[J]):
         switch, end_task = self._account.switch, self._account.end_task
         take, finish, modules = self._feed.take, self._feed.finish, sys.modules
         modules_seen = 0
+        traced, cpu_before = self._account.log is not None, time.thread_time_ns()
         owed: Sequence[J]
         error: BaseException | None
         while True:
@@ -69,17 +73,15 @@ class CpuWorker(WorkerThread[J]):
                 end = end_task(flops)
                 fetched = start if fetched is None else fetched
                 pop_end = fetched if pop_end is None else pop_end
-                job.timing = (
-                    worker_id,
-                    pop_start,
-                    pop_end,
-                    pop_end,
-                    fetched,
-                    start,
-                    end,
-                    end,
-                    None,
-                )
+                cpu = UNKNOWN
+                if traced and end - start >= _WORTH_A_CPU_READING_NS:
+                    # Since the last reading, so never too little: short tasks may lie between.
+                    cpu_now = time.thread_time_ns()
+                    cpu, cpu_before = min(cpu_now - cpu_before, end - start), cpu_now
+                # fmt: off
+                job.timing = (worker_id, pop_start, pop_end, pop_end, fetched, start, end, end,
+                              UNKNOWN, flops, cpu)
+                # fmt: on
             job.args, job.kwargs = (), _NO_KWARGS
             owed = finish(job, result, error, 1)
             if owed:

@@ -21,7 +21,7 @@ from stardial.profiling._errors import DeviceError
 from stardial.profiling._preemption import PreemptionWatch
 from stardial.profiling._states import OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.workers._device import Device, Mark, Upload
-from stardial.workers._job import CudaBody, Feed, J, Residence
+from stardial.workers._job import UNKNOWN, CudaBody, Feed, J, Residence
 from stardial.workers._thread import Worker, WorkerThread, current
 
 _DEPTH = 4
@@ -161,10 +161,10 @@ class CudaWorker(WorkerThread[J]):
 
         flops = flight.flops if error is None else 0.0
         span, now = self._account.confirm(span._replace(gaps=gaps or ()), flops)
-        preempted = None if gaps is None else sum(end - start for start, end in span.gaps)
+        preempted = UNKNOWN if gaps is None else sum(end - start for start, end in span.gaps)
         pop_start, pop_end, staged = flight.phases
         staged = max(staged, span.data_ready or staged)
-        ran = span.start, span.end, now, preempted
+        ran = span.start, span.end, now, preempted, flops, UNKNOWN
         job.timing = (self.worker.id, pop_start, pop_end, pop_end, staged, *ran)
         job.args, job.kwargs = (), {}  # not sooner: the device may have been using them
         self._residence.release(job, error is None)

@@ -20,14 +20,16 @@ Mark: TypeAlias = Any
 
 
 class Upload(NamedTuple):
-    nbytes: int
     start: Mark
     end: Mark
+    note: Any = None
+    """For whoever asked for the copy."""
 
 
 class Device(Protocol):
     """`wait` is called on the worker's second thread; `download`, `adopt` and `disown` on any."""
 
+    name: str
     capacity: int
     """The bytes that data may take, unless a setting says less."""
     stream: Any

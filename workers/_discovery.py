@@ -20,13 +20,6 @@ class _Found(NamedTuple):
     why_no_more: str
 
 
-def core_count() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def open_devices(wanted: int | None, clock: Clock) -> list[Device]:
     """That many GPUs, or all that there are."""
     if wanted == 0:

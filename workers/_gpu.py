@@ -23,6 +23,7 @@ class Gpu:
     def __init__(self, index: int, clock: Clock) -> None:
         self._index = index
         device = check(cu.cuDeviceGet(index))
+        self.name: str = check(cu.cuDeviceGetName(128, device)).partition(b"\0")[0].decode()
         # Never released: as with Numba and CuPy, the context lasts as long as the process.
         self._context = context = check(cu.cuDevicePrimaryCtxRetain(device))
         with current(context):

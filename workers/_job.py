@@ -1,13 +1,16 @@
 """What a worker needs of the runtime. The runtime implements these; workers never import it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Final, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from stardial.workers._device import Arrays, Upload
 
-Timing: TypeAlias = tuple[int, int, int, int, int, int, int, int, int | None]
+Timing: TypeAlias = tuple[int, int, int, int, int, int, int, int, int, float, int]
 """A run, in raw integers: worker id; pop start and end; acquire start and end; the body's start
-and end; release start; preempted nanoseconds."""
+and end; release start; preempted nanoseconds; flops; nanoseconds on a core."""
+
+UNKNOWN: Final = -1
+"""In a `Timing`, for a duration that was not measured."""
 
 
 class CudaBody(NamedTuple):

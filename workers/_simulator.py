@@ -17,6 +17,7 @@ _launching = threading.RLock()  # the simulator breaks when two threads launch a
 class Simulator:
     """Everything has happened by the time its call returns, so a mark is a reading of the clock."""
 
+    name = "Numba's simulator (its figures are simulated)"
     capacity = 16 << 30
 
     def __init__(self, clock: Clock) -> None:
@@ -48,7 +49,7 @@ class Simulator:
     def upload(self, block: Array, host: Array, order: Order) -> Upload:
         start = self._clock()
         np.copyto(_dense(block, host, order), host)
-        return Upload(host.nbytes, start, self._clock())
+        return Upload(start, self._clock())
 
     def download(self, block: Array, host: Array, order: Order) -> Interval:
         start = self._clock()

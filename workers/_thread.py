@@ -1,6 +1,7 @@
 """What CPU and CUDA workers share: an identity, a thread, a bell and an account."""
 
 import logging
+import math
 import threading
 from queue import SimpleQueue
 from typing import Any, Generic, Literal
@@ -83,7 +84,10 @@ class WorkerThread(Generic[J]):
         if job.flops is None:
             return 0.0
         try:
-            return float(job.flops(*args, **job.kwargs))
+            flops = float(job.flops(*args, **job.kwargs))
+            if not 0 <= flops < math.inf:
+                raise ValueError(f"{flops} is not a count")
+            return flops
         except Exception as error:
             if job.name not in self._bad_flops:
                 self._bad_flops.add(job.name)

@@ -1,0 +1,14 @@
+"""One piece is far larger than the others, and is submitted last."""
+
+import time
+
+import stardial as sd
+
+
+def solve(size):
+    time.sleep(size / 100)
+
+
+with sd.Runtime(ncpu=4, ncuda=0) as rt:
+    for size in [1] * 20 + [50]:
+        rt.submit(solve, size)

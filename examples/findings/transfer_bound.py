@@ -1,0 +1,28 @@
+"""A large array crosses the bus twice a step, for a little work on each side. Needs a GPU."""
+
+import numpy as np
+from numba import cuda
+
+import stardial as sd
+
+
+@cuda.jit("void(float64[::1])")
+def increment(x):
+    x[cuda.grid(1)] += 1
+
+
+@sd.codelet(sd.RW, where="cuda")
+def step(x):
+    increment[x.size // 256, 256, sd.current_stream()](x)
+
+
+@sd.codelet(sd.RW)
+def fix_boundary(x):
+    x[0] = x[-1] = 0
+
+
+with sd.Runtime(ncpu=1, ncuda=1) as rt:
+    field = rt.register(np.ones(1 << 25), "field")
+    for _ in range(40):
+        rt.submit(step, field)
+        rt.submit(fix_boundary, field)

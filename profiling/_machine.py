@@ -1,0 +1,45 @@
+"""What a profile records of the machine and the program."""
+
+import os
+import platform
+import sys
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stardial.profiling._clock import Clock
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def describe(gpus: list[str]) -> dict[str, Any]:
+    return {
+        "host": platform.node(),
+        "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "cores": core_count(),
+        "gpus": gpus,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "stardial": next(
+            (found.version for found in metadata.distributions(name="stardial")), None
+        ),
+        "pid": os.getpid(),
+        "program": Path(sys.argv[0]).name if sys.argv else "",  # arguments may hold secrets
+    }
+
+
+def clock_identity(clock: Clock) -> str | None:
+    """The same for two runs if their instants can be compared as they are."""
+    if clock is time.monotonic_ns and _BOOT_ID.exists():
+        return f"monotonic {_BOOT_ID.read_text().strip()}"
+    return None

@@ -1,0 +1,199 @@
+"""A saved profile, as its users see it."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar, overload
+
+import attrs
+
+from stardial.profiling import _database
+from stardial.profiling._errors import ProfileError
+from stardial.profiling._recorder import CANCELLED, FAILED
+from stardial.profiling._run import NEVER, Run, read_runs
+from stardial.profiling._timespec import Timespec
+
+if TYPE_CHECKING:
+    from stardial.profiling._reports.report import Report
+
+T = TypeVar("T")
+
+
+@attrs.frozen(kw_only=True)
+class WorkerRecord:
+    """One of `Profile.workers`."""
+
+    id: int
+    name: str
+    kind: str
+    run: int
+    start_time: Timespec
+    total_time: Timespec
+    states: dict[str, Timespec] = attrs.field(hash=False)
+    """Over its whole life, as in `WorkerInfo`."""
+
+
+@attrs.frozen(kw_only=True)
+class TaskRecord:
+    """One of `Profile.tasks`. A task that never ran has no worker, start or end."""
+
+    id: int
+    name: str
+    run: int
+    worker_id: int | None
+    priority: int
+    submit_time: Timespec
+    ready_time: Timespec | None
+    start_time: Timespec | None
+    end_time: Timespec | None
+    preempted_time: Timespec | None
+    flops: float | None
+    failed: bool
+    cancelled: bool
+    error: str | None
+    dependencies: tuple[int, ...]
+    """The ids of the tasks that it had to follow."""
+
+
+@attrs.frozen(kw_only=True)
+class TransferRecord:
+    """One of `Profile.transfers`."""
+
+    name: str
+    """The handle's."""
+    run: int
+    src: int
+    dst: int
+    nbytes: int
+    start_time: Timespec
+    end_time: Timespec
+    eviction: bool
+    """Whether it made room on a GPU, or brought back what had been evicted."""
+
+
+class _Records(Sequence[T], Generic[T]):
+    """Builds each record when it is asked for."""
+
+    def __init__(self, runs: list[Run], counts: list[int], build: Callable[[Run, int], T]) -> None:
+        self._runs = runs
+        self._starts = [0, *itertools.accumulate(counts)]
+        self._build = build
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: int | slice) -> T | list[T]:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[n] for n in place]
+        run = bisect.bisect_right(self._starts, place) - 1
+        return self._build(self._runs[run], place - self._starts[run])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} records>"
+
+
+class Profile:
+    """From `load`. Each runtime that recorded into the file is one *run*."""
+
+    def __init__(self, runs: list[Run]) -> None:
+        self._runs = runs
+
+    @property
+    def workers(self) -> Sequence[WorkerRecord]:
+        """A worker's `id` is its place here."""
+        return _Records(self._runs, [len(run.workers) for run in self._runs], _worker)
+
+    @property
+    def tasks(self) -> Sequence[TaskRecord]:
+        """Those that ended, in the order of their submission."""
+        return _Records(self._runs, [len(run.tasks) for run in self._runs], _task)
+
+    @property
+    def transfers(self) -> Sequence[TransferRecord]:
+        return _Records(self._runs, [len(run.transfers) for run in self._runs], _transfer)
+
+    def report(self) -> Report:
+        """Where the time went: the `dict` of `stardial report --json`, which prints as the text."""
+        from stardial.profiling._reports.report import build_report
+
+        return build_report(self._runs)
+
+    def __repr__(self) -> str:
+        return f"<Profile of {len(self.tasks):,} tasks on {len(self.workers)} workers>"
+
+
+def load(path: str | os.PathLike[str], *, run: int | None = None) -> Profile:
+    """Read a profile, or one run of it, even while it is being written. Raises `ProfileError`."""
+    with _database.reading(Path(path)) as connection:
+        try:
+            runs = read_runs(connection, run)
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            raise ProfileError(f"{path}: the profile is damaged ({error})") from error
+    if run is not None and not runs:
+        raise ProfileError(f"{path}: the profile has no run {run}")
+    return Profile(runs)
+
+
+def _worker(run: Run, row: int) -> WorkerRecord:
+    track = run.workers[row]
+    return WorkerRecord(
+        id=track.id,
+        name=run.label + track.name,
+        kind=track.kind,
+        run=run.number,
+        start_time=Timespec(run.offset),
+        total_time=Timespec(track.edges[-1]),
+        states={name: Timespec(ns) for name, ns in track.totals().items()},
+    )
+
+
+def _task(run: Run, row: int) -> TaskRecord:
+    task = dict(zip(run.tasks.dtype.names or (), run.tasks[row].item(), strict=True))
+
+    def time(field: str, offset: int = run.offset) -> Timespec | None:
+        return None if task[field] == NEVER else Timespec(task[field] + offset)
+
+    before = run.tasks["id"][run.graph.tasks_before(row)] + run.first_id
+    return TaskRecord(
+        id=task["id"] + run.first_id,
+        name=run.texts[task["name"]],
+        run=run.number,
+        worker_id=None if task["worker"] == NEVER else run.workers[task["worker"]].id,
+        priority=task["priority"],
+        submit_time=Timespec(task["submit"] + run.offset),
+        ready_time=time("ready"),
+        start_time=time("start"),
+        end_time=time("end"),
+        preempted_time=time("preempted", 0),
+        flops=task["flops"] or None,
+        failed=task["outcome"] == FAILED,
+        cancelled=task["outcome"] == CANCELLED,
+        error=None if task["error"] == NEVER else run.texts[task["error"]],
+        dependencies=tuple(before.tolist()),
+    )
+
+
+def _transfer(run: Run, row: int) -> TransferRecord:
+    start, end, src, dst, data, nbytes, eviction = run.transfers[row].item()
+    return TransferRecord(
+        name=run.texts[data],
+        run=run.number,
+        src=src,
+        dst=dst,
+        nbytes=nbytes,
+        start_time=Timespec(start + run.offset),
+        end_time=Timespec(end + run.offset),
+        eviction=eviction,
+    )

@@ -1,0 +1,198 @@
+"""Writes a run into a profile, in batches, on a thread of its own.
+
+Whoever reports an event only extends a list. The recorder's thread stores the lists four times a
+second, or sooner if they grow long; a producer that outruns it is held back, so memory stays flat.
+
+If writing fails, there is one warning, and the events are dropped from then on.
+"""
+
+import json
+import logging
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Final
+
+from stardial.profiling import _database, _machine
+from stardial.profiling._profiler import Books
+from stardial.profiling._tables import Tables
+
+SUCCEEDED: Final = 0
+FAILED: Final = 1
+CANCELLED: Final = 2
+ON_CPU: Final = 1
+ON_CUDA: Final = 2
+
+_EVERY = 0.25  # seconds
+_QUEUED_EVERY = 2.0  # reading it gives up the GIL once for each worker
+MAX_BACKLOG = 10_000  # tasks
+_MAX_TEXTS = 100_000  # remembered; a text that was forgotten is simply stored again
+_MAX_TEXT_LENGTH = 1000
+
+_log = logging.getLogger("stardial")
+
+
+# SQLite must have no file open across a fork: a child would believe that it held the locks.
+_no_fork = threading.Lock()
+_recorders: set["Recorder"] = set()
+
+
+class Recorder:
+    def __init__(self, path: Path) -> None:
+        """Raises `ProfileError` for a path that is wrong; a disk that fails is only warned of."""
+        self.tables = Tables()
+        self._texts: dict[str, int] = {}
+        self._text_count = 0
+        self._text_lock = threading.Lock()
+        self._path = path.absolute()
+        self._connection: sqlite3.Connection | None = None
+        self._failed = False
+        self._closing = False
+        self._hurry, self._taken = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="stardial trace", daemon=True)
+        with _no_fork:
+            try:
+                _database.close(_database.open_for_writing(self._path))
+            except (sqlite3.Error, OSError) as error:
+                self._fail(error)
+
+    def start(self, books: Books, gpus: list[str], settings: Mapping[str, Any]) -> None:
+        """The accounts must be logging their states."""
+        self._books = books
+        self._queued: list[int | None] = [None] * len(books.workers)
+        self._run = 0
+        self._header = (
+            books.origin,
+            _machine.clock_identity(books.clock),
+            time.time_ns(),
+            json.dumps(_machine.describe(gpus)),
+            json.dumps(dict(settings)),
+        )
+        with _no_fork:
+            _recorders.add(self)
+        self._thread.start()
+
+    def text(self, text: str) -> int:
+        """The id under which a name or a message is stored."""
+        known = self._texts.get(text)
+        if known is None:
+            with self._text_lock:
+                if len(self._texts) >= _MAX_TEXTS:
+                    self._texts = {}
+                known = self._text_count = self._text_count + 1
+                self.tables.texts.add((known, _storable(text)))
+                self._texts[text] = known
+        return known
+
+    def transfer(
+        self, src: int, dst: int, data: str, nbytes: int, start: int, end: int, eviction: bool
+    ) -> None:
+        row = src, dst, self.text(data), nbytes, start, max(start, end), int(eviction)
+        self.tables.transfers.add(row)
+
+    def catch_up(self) -> None:
+        """Have the backlog taken now, and wait until it is."""
+        self._taken.clear()
+        self._hurry.set()
+        while not self._taken.wait(_EVERY) and self._thread.is_alive():
+            pass
+
+    def close(self) -> None:
+        """Write the rest. The accounts have stopped."""
+        self._closing = True
+        self._hurry.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _serve(self) -> None:
+        last, queued_due = False, 0.0
+        while not last:
+            self._hurry.clear()
+            began, last = time.monotonic(), self._closing
+            try:
+                if last or began >= queued_due:
+                    self._queued = [w.thread_clock.queued() for w in self._books.workers]
+                    queued_due = began + _QUEUED_EVERY
+                self._write(self._collect_states(), last)
+            except Exception as error:
+                self._fail(error)
+            if not self._closing:
+                self._hurry.wait(began + _EVERY - time.monotonic())
+        with _no_fork:
+            _recorders.discard(self)
+            self._disconnect()
+
+    def _collect_states(self) -> int:
+        """Returns the instant up to which they go."""
+        until = self._books.origin
+        for worker, account in enumerate(self._books.workers):
+            (start, entries, *latest), cpu = account.drain_log()
+            if entries:
+                self.tables.chunks.add((worker, start, json.dumps(entries, separators=(",", ":"))))
+            kind = "cpu" if worker < len(self._books.cpus) else "cuda"
+            unwatched = account.unwatched and _storable(account.unwatched)
+            row = worker, account.name, kind, cpu, self._queued[worker], unwatched, *latest
+            self.tables.workers.add(row)
+            until = max(until, latest[-1])
+        return until
+
+    def _write(self, until: int, last: bool) -> None:
+        batch, origin = self.tables.take(), self._books.origin
+        self._taken.set()
+        if self._failed:
+            return
+        with _no_fork:
+            if self._connection is None:
+                self._connection = _database.open_for_writing(self._path)
+            with self._connection as connection:
+                connection.execute("BEGIN IMMEDIATE")
+                if not self._run:
+                    self._run = (
+                        connection.execute(
+                            "INSERT INTO runs (origin_ns, clock, unix_ns, machine, settings) "
+                            "VALUES (?, ?, ?, ?, ?)",
+                            self._header,
+                        ).lastrowid
+                        or 0
+                    )
+                for table, values in batch:
+                    table.insert(connection, values, self._run, origin)
+                connection.execute(
+                    "UPDATE runs SET until_ns = ?, written_unix_ns = ?, finished = ? WHERE run = ?",
+                    (until - origin, time.time_ns(), last, self._run),
+                )
+
+    def _fail(self, error: Exception) -> None:
+        if not self._failed:
+            self._failed = True
+            _log.warning("stardial: the trace to %s has stopped: %s", self._path, error)
+
+    def _disconnect(self) -> None:
+        if self._connection is not None:
+            _database.close(self._connection)
+            self._connection = None
+
+
+def _storable(text: str) -> str:
+    """SQLite ends a text at a NUL, and a lone surrogate is not UTF-8."""
+    return text[:_MAX_TEXT_LENGTH].replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def _before_fork() -> None:
+    _no_fork.acquire()
+    for recorder in _recorders:
+        recorder._disconnect()
+
+
+def _in_child() -> None:
+    _recorders.clear()
+    _no_fork.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_no_fork.release, after_in_child=_in_child
+    )

@@ -1,0 +1,1 @@
+"""Reports: pure functions of a saved profile."""

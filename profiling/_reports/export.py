@@ -1,0 +1,45 @@
+"""Writes a profile in the format that a file's suffix names."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from stardial.profiling._errors import StardialError
+from stardial.profiling._progress import ProgressBar
+from stardial.profiling._reports import listings, page, trace_event
+from stardial.profiling._run import Run
+
+_Runs = Sequence[Run]
+
+# suffix: (its pieces, about how many there will be)
+FORMATS: dict[str, tuple[Callable[[_Runs], Iterator[str]], Callable[[_Runs], int]]] = {
+    ".html": (page.pieces, lambda runs: page.PIECES),
+    ".json": (trace_event.lines, trace_event.estimate_lines),
+    ".csv": (listings.csv_lines, lambda runs: sum(len(run.tasks) for run in runs)),
+    ".dot": (listings.dot_lines, lambda runs: sum(len(r.tasks) + len(r.edges) for r in runs)),
+}
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in FORMATS:
+        raise StardialError(f"{path}: the suffix must be one of {', '.join(FORMATS)}")
+
+
+def export(runs: _Runs, path: Path) -> None:
+    """The file appears whole or not at all."""
+    pieces, estimate = FORMATS[path.suffix.lower()]
+    total = estimate(runs)
+    every = total // 500 + 1
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file, ProgressBar("export") as bar:
+            for done, piece in enumerate(pieces(runs)):
+                file.write(piece)
+                if done % every == 0:
+                    bar.update(min(done, total), total)
+        partial.replace(path)
+    except OSError as error:
+        raise StardialError(f"{path}: cannot be written ({error.strerror})") from error
+    finally:
+        if partial.exists():
+            partial.unlink()

@@ -1,0 +1,96 @@
+"""A profile's tasks as CSV, and its graph as DOT."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+
+from stardial.profiling._recorder import CANCELLED, FAILED
+from stardial.profiling._reports.analysis import Analysis
+from stardial.profiling._reports.words import duration, printable
+from stardial.profiling._run import NEVER, STEP_KINDS, Run, rows_of
+
+_TIMES = ("submit", "ready", "start", "end")
+_COLUMNS = (
+    "run", "id", "name", "worker_id", "worker", "priority", *(f"{time}_ns" for time in _TIMES),
+    "preempted_ns", "flops", "failed", "cancelled", "error", "dependencies",
+)  # fmt: skip
+
+
+def csv_lines(runs: Sequence[Run]) -> Iterator[str]:
+    """Times count from the start of the first run; a cell is empty for what never happened."""
+    line = io.StringIO()
+    writer = csv.writer(line)
+
+    def formatted(row: Sequence[object]) -> str:
+        line.seek(0)
+        line.truncate()
+        writer.writerow(row)
+        return line.getvalue()
+
+    yield formatted(_COLUMNS)
+    origin = min((run.offset for run in runs), default=0)
+    for run in runs:
+        texts = [*map(_not_a_formula, run.texts), ""]
+        workers = [*((track.id, track.name) for track in run.workers), ("", "")]
+        ids = (run.tasks["id"] + run.first_id).tolist()
+        fields = "name", "worker", "priority", "preempted", "flops", "outcome", "error", *_TIMES
+        for row, values in enumerate(rows_of(run.tasks, *fields)):
+            name, worker, priority, preempted, flops, outcome, error, *times = values
+            yield formatted(
+                [
+                    run.number,
+                    ids[row],
+                    texts[name],
+                    *workers[worker],
+                    priority,
+                    *("" if ns == NEVER else ns + run.offset - origin for ns in times),
+                    "" if preempted == NEVER else preempted,
+                    flops or "",
+                    int(outcome == FAILED),
+                    int(outcome == CANCELLED),
+                    texts[error],
+                    " ".join(str(ids[other]) for other in run.graph.tasks_before(row)),
+                ]
+            )
+
+
+def dot_lines(runs: Sequence[Run]) -> Iterator[str]:
+    """The critical path is bold, failed tasks are red, and those that never ran are dashed."""
+    yield 'digraph tasks {\nnode [shape=box, fontname="sans-serif"];\n'
+    for run in runs:
+        graph, prefix = run.graph, f"r{run.number}_"
+        critical = set(Analysis(run).critical_path.tolist())
+        texts = [*map(_dot_text, run.texts), ""]
+        fields = "id", "name", "worker", "start", "end", "outcome"
+        for row, (number, name, worker, start, end, outcome) in enumerate(
+            rows_of(run.tasks, *fields)
+        ):
+            label, style = texts[name], ", penwidth=3" if row in critical else ""
+            if worker == NEVER:
+                style = ", style=dashed"
+            else:
+                label += f"\\n{duration(end - start)} on {_dot_text(run.workers[worker].name)}"
+            style += ', color="#D55E00"' if outcome == FAILED else ""
+            yield f'{prefix}{number} [label="{label}"{style}];\n'
+
+        # A step is drawn only if something follows it.
+        shown = (graph.task != NEVER).data
+        for node in graph.sources[graph.task[graph.sources] == NEVER].tolist():
+            if not shown[node]:
+                shown[node] = True
+                number, kind, data = run.steps[["id", "kind", "data"]][graph.step[node]].item()
+                yield f'{prefix}{number} [label="{STEP_KINDS[kind]} {texts[data]}", shape=ellipse];\n'
+        ids = graph.ids.data
+        for node, sources in graph.dependents():
+            for source in sources if shown[node] else ():
+                yield f"{prefix}{ids[source]} -> {prefix}{ids[node]};\n"
+    yield "}\n"
+
+
+def _not_a_formula(text: str) -> str:
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _dot_text(text: str) -> str:
+    return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

@@ -1,0 +1,82 @@
+"""The run time on another set of workers, and what that figure assumes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stardial.profiling._errors import StardialError
+from stardial.profiling._reports.analysis import Analysis
+from stardial.profiling._reports.replay import Replay
+from stardial.profiling._reports.report import makespan
+from stardial.profiling._reports.sections import Section
+from stardial.profiling._reports.words import count, duration
+from stardial.profiling._run import Run
+
+
+def predict(runs: Sequence[Run], ncpu: int | None, ncuda: int | None) -> dict[str, Any]:
+    """`None` keeps a run's own number of that kind of worker."""
+    assumptions = [
+        "Each task takes as long as it did, its wait for data included: more workers do not "
+        "compete for memory bandwidth, cache or the bus.",
+        "The program takes as long between submissions as it did, and waits for the same tasks; "
+        "tasks that tasks submitted are treated as the program's.",
+    ]
+    recorded_end = predicted_end = 0
+    crew = (ncpu, ncuda)
+    began = min((run.offset + run.extent[0] for run in runs if run.extent), default=0)
+    shift = 0
+    for run in sorted((run for run in runs if run.extent), key=lambda run: run.offset):
+        analysis = Analysis(run)
+        cpus = len(analysis.tracks("cpu")) if ncpu is None else ncpu
+        gpus = len(analysis.tracks("cuda")) if ncuda is None else ncuda
+        if not (cpus or gpus):
+            raise StardialError("a prediction needs a worker, but both counts are 0")
+        crew = (cpus, gpus)
+        replay = Replay(analysis, cpus, gpus)
+        start = run.offset + analysis.start - began
+        if start >= recorded_end:  # it followed the earlier runs, and would again
+            shift = predicted_end - recorded_end
+        recorded_end = max(recorded_end, start + analysis.makespan)
+        predicted_end = max(predicted_end, start + shift + replay.makespan())
+        assumptions += _assumptions(analysis, replay, cpus)
+    if len(runs) > 1:
+        assumptions.append("Each run gets these workers; runs that overlapped would overlap again.")
+    return {
+        "makespan_ns": predicted_end,
+        "recorded_makespan_ns": makespan(runs),
+        "ncpu": crew[0],
+        "ncuda": crew[1],
+        "assumptions": list(dict.fromkeys(assumptions)),
+    }
+
+
+def sections(prediction: Mapping[str, Any]) -> list[Section]:
+    predicted, recorded = prediction["makespan_ns"], prediction["recorded_makespan_ns"]
+    if not predicted:
+        return [Section("Prediction", ["No task ran, so there is nothing to replay."])]
+    headline = (
+        f"{duration(predicted)} on {count(prediction['ncpu'], 'CPU worker')} and "
+        f"{count(prediction['ncuda'], 'CUDA worker')}: {recorded / predicted:.2f} times the speed "
+        f"of the recorded run, which took {duration(recorded)}."
+    )
+    assumptions = [f"- {assumption}" for assumption in prediction["assumptions"]]
+    return [Section("Prediction", [headline]), Section("It assumes", assumptions)]
+
+
+def _assumptions(analysis: Analysis, replay: Replay, cpus: int) -> list[str]:
+    run = analysis.run
+    cores = run.machine["cores"]
+    unmeasured = ", ".join(f"'{name}'" for name in sorted(replay.costs.unmeasured)[:5])
+    said = {
+        f"The runtime takes {duration(replay.overhead)} a task under the GIL, and a sleeping worker "
+        f"{duration(replay.wake)} to wake, as measured.": True,
+        f"Every CPU worker has a core of its own, though the recorded machine had {cores}.": cpus
+        > cores,
+        "A task on the other kind of worker takes its codelet's median there.": 0
+        < analysis.on_gpu.sum()
+        < run.ran.sum(),
+        f"These stay on the only kind of worker that they were measured on: {unmeasured}.": unmeasured,
+        "The bodies that held the GIL still take turns.": analysis.gil_bound.any(),
+        "Each compilation happens once, and takes as long as it did.": analysis.compiling.any(),
+        "No other process is on the GPU.": analysis.preempted.any(),
+    }
+    return [assumption for assumption, applies in said.items() if applies]

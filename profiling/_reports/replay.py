@@ -1,0 +1,198 @@
+"""Replays a run's graph on another set of workers, as a discrete-event simulation.
+
+The program is replayed too: it takes its recorded time between submissions, and where it waited,
+it waits for the same tasks again. Three things are shared: the workers, the GIL (which the
+runtime's overhead and GIL-bound bodies need) and the compiler.
+"""
+
+import heapq
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from stardial.profiling._errors import StardialError
+from stardial.profiling._recorder import ON_CPU, ON_CUDA
+from stardial.profiling._reports.analysis import KIND_BITS, Analysis, median, split_by
+from stardial.profiling._reports.spans import Spans
+from stardial.profiling._run import BLOCKING_STEPS, NEVER, STEP_KINDS
+from stardial.profiling._states import SLEEPING
+
+_WAIT_ALL, _JOIN = map(STEP_KINDS.index, ("wait_all", "join"))
+_KINDS = (ON_CUDA, ON_CPU)  # in the order in which the runtime wakes them
+
+
+class Costs:
+    """What each task would take on each kind of worker, and where it may run."""
+
+    def __init__(self, analysis: Analysis, workers: dict[int, int]) -> None:
+        run, tasks = analysis.run, analysis.run.tasks
+        own = np.where(analysis.gil_bound, tasks["cpu"], analysis.executing)
+        own = own + analysis.waiting + tasks["callback"]
+        self.time = {kind: np.full(len(tasks), float(NEVER)) for kind in _KINDS}
+        self.compiling: dict[tuple[int, int], float] = {}
+        self.unmeasured: set[str] = set()
+        typical = {(group.name, group.kind): median(own[group.rows]) for group in analysis.groups}
+        for name, kind, rows in analysis.groups:
+            self.time[KIND_BITS[kind]][rows] = own[rows]
+            other = "cpu" if kind == "cuda" else "cuda"
+            allowed = rows[tasks["runs_on"][rows] & KIND_BITS[other] != 0]
+            if (name, other) in typical:
+                self.time[KIND_BITS[other]][allowed] = typical[name, other]
+            elif workers[KIND_BITS[other]]:
+                self.unmeasured.add(name)
+            # Workers that compile at once are waiting for one another.
+            starts = tasks["start"][rows]
+            wall = Spans.union(starts, starts + analysis.compiling[rows]).total
+            self.compiling[int(tasks["name"][rows[0]]), KIND_BITS[kind]] = wall
+
+        self.kinds = sum((self.time[kind] != NEVER) * kind for kind in _KINDS if workers[kind])
+        if len(stuck := np.flatnonzero(run.ran & (np.asarray(self.kinds) == 0))):
+            ran_on = "a GPU" if analysis.on_gpu[stuck[0]] else "CPU workers"
+            raise StardialError(
+                f"'{run.texts[tasks['name'][stuck[0]]]}' was measured only on {ran_on}, so its time "
+                "on the other kind of worker is unknown; record a run in which it runs there"
+            )
+
+
+class Replay:
+    def __init__(self, analysis: Analysis, ncpu: int, ncuda: int) -> None:
+        run, graph = analysis.run, analysis.run.graph
+        tasks, steps, ran = run.tasks, run.steps, run.ran
+        workers = {ON_CPU: ncpu, ON_CUDA: ncuda}
+        self.costs = costs = Costs(analysis, workers)
+        self.overhead = median(
+            (tasks["popped"] - tasks["pop"] + tasks["released"] - tasks["end"])[ran]
+        )
+        self.wake = _wake_latency(analysis)
+
+        # Memoryviews: they index at a list's speed, and take an array's room.
+        self._time = {kind: times.data for kind, times in costs.time.items()}
+        self._kinds = np.asarray(costs.kinds, np.int64).data
+        self._name = tasks["name"].copy().data
+        self._holds_gil = analysis.gil_bound.data
+        ranked = run.settings["sched"] != "eager"
+        self._rank = (-tasks["priority"] * ranked).data
+        self._task, self._step = graph.task.data, graph.step.data
+        self._steps = steps[["kind", "submit", "ready", "end"]].tolist()
+        self._submit = tasks["submit"].copy().data
+        self._blockers = (np.diff(graph.first) + 1).data  # and its own submission
+        order = np.argsort(graph.sources, kind="stable")
+        self._successors = graph.targets[order].data
+        self._first = np.searchsorted(graph.sources[order], np.arange(len(graph.ids) + 1)).data
+
+        self._events: list[tuple[float, int, Callable[[int], None], int]] = []
+        self._serial = itertools.count()
+        self._queues: dict[int, list[tuple[int, int, int]]] = {1: [], 2: [], 3: []}
+        self._asleep = workers
+        self._running_on: dict[int, int] = {}
+        self._compiled: dict[tuple[int, int], float] = {}
+        self._unfinished = 0
+        self._waiting_for_all: int | None = None
+        self._now = self._gil_free = self._compiler_free = self._last_end = 0.0
+        self._first_submit: float | None = None
+        self._recorded = 0  # the instant in the recorded run up to which the program has come
+
+    def makespan(self) -> int:
+        self._continue_program(0)
+        while self._events:
+            self._now, _, action, node = heapq.heappop(self._events)
+            action(node)
+        return round(max(0, self._last_end - (self._first_submit or 0)))
+
+    def _at(self, time: float, action: Callable[[int], None], node: int) -> None:
+        heapq.heappush(self._events, (time, next(self._serial), action, node))
+
+    # The program.
+
+    def _continue_program(self, node: int) -> None:
+        if node < len(self._task):
+            task, step = self._task[node], self._step[node]
+            submit = self._submit[task] if step == NEVER else self._steps[step][1]
+            pause = max(0, submit - self._recorded)
+            self._recorded += pause
+            self._at(self._now + pause, self._submit_node, node)
+
+    def _submit_node(self, node: int) -> None:
+        step = self._step[node]
+        kind = _JOIN if step == NEVER else self._steps[step][0]
+        if step == NEVER and self._first_submit is None:
+            self._first_submit = self._now
+        if kind == _WAIT_ALL and self._unfinished:
+            self._waiting_for_all = node
+            return
+        self._unfinished += kind >= BLOCKING_STEPS
+        self._unblock(node)
+        self._dispatch(self.wake)
+        if kind >= BLOCKING_STEPS:
+            self._continue_program(node + 1)
+
+    def _unblock(self, node: int) -> None:
+        self._blockers[node] -= 1
+        if self._blockers[node]:
+            return
+        task = self._task[node]
+        if task == NEVER:
+            kind, _, ready, end = self._steps[self._step[node]]
+            self._at(self._now + end - ready, self._finish, node)
+            if kind < BLOCKING_STEPS:
+                self._recorded = max(self._recorded, ready)
+                self._continue_program(node + 1)
+        elif kinds := self._kinds[task]:
+            heapq.heappush(self._queues[kinds], (self._rank[task], next(self._serial), node))
+        else:  # it never ran
+            self._at(self._now, self._finish, node)
+
+    # The workers.
+
+    def _dispatch(self, delay: float) -> None:
+        for kind in _KINDS:
+            while self._asleep[kind] and self._start_next(kind, delay):
+                self._asleep[kind] -= 1
+
+    def _start_next(self, kind: int, delay: float) -> bool:
+        mine, shared = self._queues[kind], self._queues[ON_CPU | ON_CUDA]
+        queue = mine if mine and not (shared and shared[0] < mine[0]) else shared
+        if not queue:
+            return False
+        node = heapq.heappop(queue)[2]
+        task = self._task[node]
+        time = self._time[kind][task]
+        start = self._gil_free = max(self._now, self._gil_free) + self.overhead
+        start += delay
+        codelet = self._name[task], kind
+        if codelet not in self._compiled:
+            if compiling := self.costs.compiling[codelet]:
+                self._compiler_free = max(start, self._compiler_free) + compiling
+            self._compiled[codelet] = self._compiler_free if compiling else 0
+        start = max(start, self._compiled[codelet])
+        if kind == ON_CPU and self._holds_gil[task]:
+            self._gil_free += time
+        self._running_on[node] = kind
+        self._at(start + time, self._finish, node)
+        return True
+
+    def _finish(self, node: int) -> None:
+        for successor in self._successors[self._first[node] : self._first[node + 1]]:
+            self._unblock(successor)
+        if kind := self._running_on.pop(node, 0):
+            self._last_end = self._now
+            self._asleep[kind] += not self._start_next(kind, 0)
+        self._dispatch(self.wake)
+        step = self._step[node]
+        if step == NEVER or self._steps[step][0] >= BLOCKING_STEPS:
+            self._unfinished -= 1
+            if not self._unfinished and self._waiting_for_all is not None:
+                waiting, self._waiting_for_all = self._waiting_for_all, None
+                self._submit_node(waiting)
+
+
+def _wake_latency(analysis: Analysis) -> float:
+    """From a task's being ready to its being taken, where its worker had been asleep."""
+    tasks, latencies = analysis.run.tasks, []
+    for worker, rows in split_by(tasks["worker"], np.flatnonzero(analysis.run.ran)):
+        sleep = Spans.of_state(analysis.run.workers[worker], SLEEPING)
+        rows = rows[np.isin(tasks["pop"][rows], sleep.ends)]
+        latencies.append(sleep.within(tasks["ready"][rows], tasks["pop"][rows]))
+    found = np.concatenate(latencies) if latencies else np.zeros(0, np.int64)
+    return float(np.percentile(found, 25)) if len(found) else 0.0  # the rest waited for the GIL

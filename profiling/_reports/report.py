@@ -1,0 +1,164 @@
+"""The report, as plain data. docs/reports.md lists its keys."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stardial.profiling._bus import node_name
+from stardial.profiling._recorder import CANCELLED, FAILED
+from stardial.profiling._reports import findings
+from stardial.profiling._reports.analysis import Analysis, median, split_by
+from stardial.profiling._run import NEVER, Ints, Run
+
+_TOP = 10
+
+
+class Report(dict[str, Any]):
+    """Where the time went. It is the JSON report's `dict`, and `str()` gives the text."""
+
+    def __str__(self) -> str:
+        from stardial.profiling._reports import sections, terminal
+
+        return terminal.plain(sections.of_report(self))
+
+
+def build_report(runs: Sequence[Run]) -> Report:
+    return report_of([Analysis(run) for run in runs])
+
+
+def report_of(analyses: Sequence[Analysis]) -> Report:
+    runs = [analysis.run for analysis in analyses]
+    longest = max(analyses, key=lambda a: a.span[a.critical_path].sum(), default=None)
+    path = [] if longest is None else _path(longest)
+    found: list[dict[str, Any]] = [
+        {"kind": kind, "message": analysis.run.label + message, "cost_ns": cost}
+        for analysis in analyses
+        for kind, cost, message in findings.find(analysis)
+    ]
+    return Report(
+        makespan_ns=makespan(runs),
+        task_count=sum(len(run.tasks) for run in runs),
+        failed_count=sum(int((run.tasks["outcome"] == FAILED).sum()) for run in runs),
+        cancelled_count=sum(int((run.tasks["outcome"] == CANCELLED).sum()) for run in runs),
+        critical_path_ns=sum(part["total_ns"] for part in path),
+        findings=sorted(found, key=lambda finding: finding["cost_ns"], reverse=True),
+        workers=[worker for analysis in analyses for worker in _workers(analysis)],
+        codelets=_codelets(analyses),
+        critical_path=path,
+        buses=[bus for run in runs for bus in _buses(run)],
+        data=_data(runs),
+        failures=_failures(runs),
+        runs=[
+            {
+                "run": a.run.number,
+                "finished": a.run.finished,
+                "written_unix_ns": a.run.written,
+                "makespan_ns": a.makespan,
+                "task_count": len(a.run.tasks),
+                "machine": a.run.machine,
+                "settings": a.run.settings,
+            }
+            for a in analyses
+        ],
+    )
+
+
+def makespan(runs: Sequence[Run]) -> int:
+    edges = [edge + run.offset for run in runs for edge in run.extent or ()]
+    return max(edges) - min(edges) if edges else 0
+
+
+def _workers(analysis: Analysis) -> list[dict[str, Any]]:
+    run = analysis.run
+    counts = np.bincount(run.tasks["worker"][run.ran], minlength=len(run.workers)).tolist()
+    return [
+        {
+            "id": track.id,
+            "name": run.label + track.name,
+            "kind": track.kind,
+            "task_count": tasks,
+            "total_ns": int(track.edges[-1]),
+            "states": track.totals(),
+            "sleep": analysis.sleep_by_cause(track, whole_life=True),
+            "unavailable": {"preempted_time": track.unwatched} if track.unwatched else {},
+        }
+        for track, tasks in zip(run.workers, counts, strict=True)
+    ]
+
+
+def _codelets(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
+    parts: dict[tuple[str, str], list[tuple[Ints, Any]]] = defaultdict(list)
+    for analysis in analyses:
+        for name, kind, rows in analysis.groups:
+            parts[name, kind].append((analysis.executing[rows], analysis.run.tasks["flops"][rows]))
+    codelets: list[dict[str, Any]] = []
+    for (name, kind), found in parts.items():
+        times, flops = map(np.concatenate, zip(*found, strict=True))
+        counted = times[flops > 0].sum()
+        codelets.append(
+            {
+                "name": name,
+                "kind": kind,
+                "count": len(times),
+                "total_ns": int(times.sum()),
+                "median_ns": round(median(times)),
+                "p95_ns": int(np.sort(times)[-(-95 * len(times) // 100) - 1]),  # by nearest rank
+                "gflops": float(flops.sum() / counted) if counted else None,
+            }
+        )
+    return sorted(codelets, key=lambda codelet: -codelet["total_ns"])
+
+
+def _path(analysis: Analysis) -> list[dict[str, Any]]:
+    run = analysis.run
+    parts: list[dict[str, Any]] = [
+        {"name": run.texts[name], "count": len(rows), "total_ns": int(analysis.span[rows].sum())}
+        for name, rows in split_by(run.tasks["name"], analysis.critical_path)
+    ]
+    return sorted(parts, key=lambda part: -part["total_ns"])
+
+
+def _buses(run: Run) -> list[dict[str, Any]]:
+    buses = []
+    for gpu in range(1, 1 + sum(track.kind == "cuda" for track in run.workers)):
+        for src, dst in ((0, gpu), (gpu, 0)):
+            copies = run.transfers[(run.transfers["src"] == src) & (run.transfers["dst"] == dst)]
+            nbytes, time = int(copies["nbytes"].sum()), int((copies["end"] - copies["start"]).sum())
+            buses.append(
+                {
+                    "name": bus_name(run, src, dst),
+                    "bytes": nbytes,
+                    "count": len(copies),
+                    "time_ns": time,
+                    "bytes_per_second": nbytes * 1e9 / time if time else None,
+                }
+            )
+    return buses
+
+
+def bus_name(run: Run, src: int, dst: int) -> str:
+    return f"{run.label}{node_name(src)} -> {node_name(dst)}"
+
+
+def _data(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    nbytes: Counter[str] = Counter()
+    copies: Counter[str] = Counter()
+    for run in runs:
+        for name, rows in split_by(run.transfers["data"], np.arange(len(run.transfers))):
+            nbytes[run.texts[name]] += int(run.transfers["nbytes"][rows].sum())
+            copies[run.texts[name]] += len(rows)
+    return [
+        {"name": name, "bytes": n, "count": copies[name]} for name, n in nbytes.most_common(_TOP)
+    ]
+
+
+def _failures(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """The first few kinds, in the order of submission: causes come before their consequences."""
+    failures: Counter[tuple[str, str]] = Counter()
+    for run in runs:
+        failed = run.tasks[["name", "error"]][run.tasks["error"] != NEVER]
+        failures.update((run.texts[name], run.texts[error]) for name, error in failed.tolist())
+    first = list(failures.items())[:_TOP]
+    return [{"name": name, "error": error, "count": n} for (name, error), n in first]

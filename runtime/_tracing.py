@@ -1,0 +1,126 @@
+"""Tells a recorder of each task, and of each other step in the order.
+
+The graph forgets a node when it ends, but a profile needs every dependency, met or not. So each
+`Data` also has a `history`: the id of its last writer, then those of the readers since.
+"""
+
+from collections.abc import Callable
+from types import FunctionType
+
+from stardial._data import Data, brief
+from stardial._modes import READS, WRITES
+from stardial._nodes import Job, Node, Step
+from stardial.profiling._profiler import Books
+from stardial.profiling._recorder import (
+    CANCELLED,
+    FAILED,
+    MAX_BACKLOG,
+    ON_CPU,
+    ON_CUDA,
+    SUCCEEDED,
+    Recorder,
+)
+from stardial.profiling._tables import NULL
+
+_MAX_READERS = 256  # then one "join" step stands for them, so that a history stays small
+_NOT_CALLED = (NULL,) * 2
+_NOT_RUN = (NULL,) * 11
+
+
+class Tracer:
+    """Implements the graph's `Listener`."""
+
+    def __init__(self, recorder: Recorder, books: Books, next_number: Callable[[], int]) -> None:
+        self._recorder = recorder
+        self._tasks = recorder.tables.tasks
+        self._books = books
+        self._cpus = (1 << len(books.cpus)) - 1
+        self._next_number = next_number
+
+    def before_submit(self) -> None:
+        if len(self._tasks.values) > MAX_BACKLOG * self._tasks.width:
+            self._recorder.catch_up()
+
+    def entered(self, node: Node) -> None:
+        number = node.number
+        earlier = set()
+        for data, mode in node.accesses.items():
+            history = data.history
+            if mode & WRITES:
+                earlier.update(history if mode & READS or len(history) == 1 else history[1:])
+                history[:] = (number,)
+            else:
+                earlier.add(history[0])
+                history.append(number)
+                if len(history) > _MAX_READERS:
+                    self._join(data)
+        if type(node) is Job and node.inputs is not None:
+            earlier.update(producer.number for _, producer in node.inputs)
+        earlier.discard(0)
+        if earlier:
+            node.follows = str(earlier)
+
+    def task_ended(self, job: Job) -> None:
+        if job.submitted is None:
+            return
+        text, body, mask, cpus = self._recorder.text, job.body, job.mask, self._cpus
+        outcome, error = SUCCEEDED, NULL
+        if job.error is not None:
+            outcome = CANCELLED if job.cancelled else FAILED
+            error = NULL if job.cancelled else text(brief(job.error))
+        called_from, called_until = job.called or _NOT_CALLED
+        head = (
+            job.number,
+            text(job.label or (body.__name__ if type(body) is FunctionType else job.name)),
+            (mask & cpus and ON_CPU) | (mask > cpus and ON_CUDA),
+            job.priority,
+            outcome,
+            error,
+            job.follows or NULL,
+            job.submitted,
+            job.push_start,
+            job.push_end,
+            job.released,
+            called_from,
+            called_until,
+        )
+        self._tasks.add(head + (job.timing or _NOT_RUN))
+
+    def step_ended(self, step: Step) -> None:
+        self._step(step.number, step.kind, step.label, step.follows, step.submitted, step.ready)
+
+    def waited(self, since: int, node: Node | None) -> None:
+        if isinstance(node, Step):
+            return  # an acquire's own record says that the program waited
+        number = self._next_number()
+        follows = None if node is None else str({node.number})
+        kind = "wait_all" if node is None else "wait"
+        self._step(number, kind, None, follows, since, self._books.clock())
+
+    def _join(self, data: Data) -> None:
+        number, now = self._next_number(), self._books.clock()
+        writer, *readers = data.history
+        self._step(number, "join", data.name, str(set(readers)), now, now)
+        data.history = [writer, number]
+
+    def _step(
+        self,
+        number: int,
+        kind: str,
+        data: str | None,
+        follows: str | None,
+        submitted: int,
+        ready: int,
+    ) -> None:
+        if self._books.enabled:
+            name = None if data is None else self._recorder.text(data)
+            row = (
+                number,
+                kind,
+                name,
+                follows,
+                submitted,
+                ready,
+                self._books.clock(),
+            )
+            self._recorder.tables.steps.add(row)
