@@ -28,7 +28,7 @@ ON_CUDA: Final = 2
 
 _EVERY = 0.25  # seconds
 _QUEUED_EVERY = 2.0  # reading it gives up the GIL once for each worker
-MAX_BACKLOG = 10_000  # tasks
+_BACKLOG = 200_000  # values: about 10,000 tasks
 _MAX_TEXTS = 100_000  # remembered; a text that was forgotten is simply stored again
 _MAX_TEXT_LENGTH = 1000
 
@@ -51,7 +51,7 @@ class Recorder:
         self._connection: sqlite3.Connection | None = None
         self._failed = False
         self._closing = False
-        self._hurry, self._taken = threading.Event(), threading.Event()
+        self._hurry, self._written = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._serve, name="stardial trace", daemon=True)
         with _no_fork:
             try:
@@ -93,12 +93,15 @@ class Recorder:
         row = src, dst, self.text(data), nbytes, start, max(start, end), int(eviction)
         self.tables.transfers.add(row)
 
-    def catch_up(self) -> None:
-        """Have the backlog taken now, and wait until it is."""
-        self._taken.clear()
-        self._hurry.set()
-        while not self._taken.wait(_EVERY) and self._thread.is_alive():
-            pass
+    def keep_up(self) -> None:
+        """Start on a long backlog now, and hold the caller back while it is twice as long."""
+        plain, others = self.tables.plain_tasks.values, self.tables.tasks.values
+        if len(plain) + len(others) > _BACKLOG and not self._hurry.is_set():
+            self._hurry.set()
+        while len(plain) + len(others) > 2 * _BACKLOG and self._thread.is_alive():
+            self._written.clear()
+            self._hurry.set()
+            self._written.wait(_EVERY)
 
     def close(self) -> None:
         """Write the rest. The accounts have stopped."""
@@ -119,6 +122,7 @@ class Recorder:
                 self._write(self._collect_states(), last)
             except Exception as error:
                 self._fail(error)
+            self._written.set()
             if not self._closing:
                 self._hurry.wait(began + _EVERY - time.monotonic())
         with _no_fork:
@@ -140,9 +144,10 @@ class Recorder:
         return until
 
     def _write(self, until: int, last: bool) -> None:
-        batch, origin = self.tables.take(), self._books.origin
-        self._taken.set()
+        batch, origin = self.tables.waiting(), self._books.origin
         if self._failed:
+            for table, count in batch:
+                del table.values[:count]
             return
         with _no_fork:
             if self._connection is None:
@@ -158,8 +163,8 @@ class Recorder:
                         ).lastrowid
                         or 0
                     )
-                for table, values in batch:
-                    table.insert(connection, values, self._run, origin)
+                for table, count in batch:
+                    table.insert(connection, count, self._run, origin)
                 connection.execute(
                     "UPDATE runs SET until_ns = ?, written_unix_ns = ?, finished = ? WHERE run = ?",
                     (until - origin, time.time_ns(), last, self._run),

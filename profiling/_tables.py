@@ -11,34 +11,38 @@ from typing import Any, Final
 NULL: Final = math.nan
 """SQLite stores it as NULL, and Python binds it ten times as fast as `None`."""
 
-_MAX_PARAMETERS = 1 << 16
-_SET_AS_JSON = "'[' || trim(replace({follows}, ' ', ''), '{{}}') || ']'"
+_MAX_PARAMETERS = 1 << 15
+_TASK_FIELDS = "id name runs_on follows submit ready pushed released"
+_TIMING_FIELDS = "worker pop popped acquired start end release preempted flops cpu"
+_TASK_COLUMNS = """{id}, {name}, {runs_on}, {priority}, {outcome}, {error}, {follows}, {worker},
+    {submit} - {origin}, {ready} - {origin}, {start} - {origin}, {pushed} - {ready},
+    {start} - max({pop}, {pushed}), {start} - {popped}, {start} - {acquired}, {end} - {start},
+    {release} - {end}, {released} - {end}, {called0} - {origin}, {called1} - {origin},
+    nullif({preempted}, -1), nullif({flops}, 0), nullif({cpu}, -1)"""
+_PLAIN = {"priority": "0", "outcome": "0", "error": "NULL", "called0": "NULL", "called1": "NULL"}
 
 
 class Table:
     """`add` takes one value for each of `fields`, which `columns` names in braces."""
 
-    def __init__(self, name: str, fields: str, columns: str) -> None:
+    def __init__(self, name: str, fields: str, columns: str, **constants: str) -> None:
         self._name = name
         self._places = {field: f"column{n}" for n, field in enumerate(fields.split(), 1)}
-        self._columns = columns.replace("{follows_as_json}", _SET_AS_JSON)
+        self._columns = columns
         self._statements: dict[int, str] = {}
         self.width = len(self._places)
+        self._places |= constants
         self.values: list[Any] = []
         self.add = self.values.extend  # one call into C, so rows never interleave
 
-    def take(self) -> list[Any]:
-        taken = self.values[:]
-        del self.values[: len(taken)]
-        return taken
-
-    def insert(
-        self, connection: sqlite3.Connection, values: list[Any], run: int, origin: int
-    ) -> None:
+    def insert(self, connection: sqlite3.Connection, count: int, run: int, origin: int) -> None:
+        """Store and forget the first `count` values."""
         limit = min(_MAX_PARAMETERS, connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))
         most = limit // self.width
-        for first in range(0, len(values), most * self.width):
-            part = values[first : first + most * self.width]
+        while count:
+            part = self.values[: min(count, most * self.width)]
+            del self.values[: len(part)]
+            count -= len(part)
             # Few sizes, padded with NULL rows, so that few statements are ever prepared.
             rows = min(most, 1 << (len(part) // self.width - 1).bit_length())
             if rows not in self._statements:
@@ -56,24 +60,20 @@ class Table:
 
 
 class Tables:
-    """One run's buffers. Times are on the run's clock; `follows` is the `str` of a set."""
+    """One run's buffers. Times are on the run's clock; `follows` is one id, a JSON list."""
 
     def __init__(self) -> None:
+        # Most tasks succeed, with no priority and no callback, and so have five values fewer.
+        self.plain_tasks = Table(
+            "task_rows", f"{_TASK_FIELDS} {_TIMING_FIELDS}", _TASK_COLUMNS, **_PLAIN
+        )
         self.tasks = Table(
-            "task_rows",
-            "id name runs_on priority outcome error follows submit ready pushed released "
-            "called0 called1 worker pop popped _ acquired start end release preempted flops cpu",
-            """{id}, {name}, {runs_on}, {priority}, {outcome}, {error}, {follows_as_json},
-            {worker}, {submit} - {origin}, {ready} - {origin}, {start} - {origin},
-            {pushed} - {ready}, {start} - max({pop}, {pushed}), {start} - {popped},
-            {start} - {acquired}, {end} - {start}, {release} - {end}, {released} - {end},
-            {called0} - {origin}, {called1} - {origin},
-            nullif({preempted}, -1), nullif({flops}, 0), nullif({cpu}, -1)""",
+            "task_rows", f"{_TASK_FIELDS} {_TIMING_FIELDS} {' '.join(_PLAIN)}", _TASK_COLUMNS
         )
         self.steps = Table(
             "step_rows",
             "id kind data follows submit ready end",
-            """{id}, {kind}, {data}, {follows_as_json},
+            """{id}, {kind}, {data}, {follows},
             {submit} - {origin}, {ready} - {origin}, {end} - {origin}""",
         )
         self.transfers = Table(
@@ -92,7 +92,7 @@ class Tables:
             {start} - {origin}, {end} - {origin}""",
         )
 
-    def take(self) -> list[tuple[Table, list[Any]]]:
-        """Texts are taken after the rows that refer to them, so that none is missing."""
-        tables = self.tasks, self.steps, self.transfers, self.texts, self.chunks, self.workers
-        return [(table, table.take()) for table in tables]
+    def waiting(self) -> list[tuple[Table, int]]:
+        """The values in each. Texts are counted after the rows that refer to them."""
+        rows = self.plain_tasks, self.tasks, self.steps, self.transfers
+        return [(t, len(t.values)) for t in (*rows, self.texts, self.chunks, self.workers)]

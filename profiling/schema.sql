@@ -52,7 +52,7 @@ CREATE TABLE task_rows (
     priority INTEGER NOT NULL,
     outcome INTEGER NOT NULL,    -- 0: succeeded, 1: failed, 2: cancelled
     error INTEGER,
-    follows TEXT,                -- JSON: the id of each task or step that it waits for
+    follows,                     -- the id of the task or step that it waits for, or a JSON list
     worker_id INTEGER,
     submit_ns INTEGER NOT NULL,
     ready_ns INTEGER,
@@ -77,7 +77,7 @@ CREATE TABLE step_rows (
     id INTEGER NOT NULL,
     kind TEXT NOT NULL,
     data INTEGER,
-    follows TEXT,
+    follows,
     submit_ns INTEGER NOT NULL,
     ready_ns INTEGER NOT NULL,
     end_ns INTEGER NOT NULL

@@ -43,9 +43,11 @@ from stardial.profiling._profiler import Books
 
 
 class Listener(Protocol):
-    """Hears of the order as it unfolds. All but `before_submit` are called with the lock held."""
+    """Hears of the order as it unfolds. All but `breathe` are called with the lock held."""
 
-    def before_submit(self) -> None: ...
+    def breathe(self) -> None:
+        """Called once in a while by a submitter, whom it may hold back."""
+
     def entered(self, node: Node) -> None: ...
     def task_ended(self, job: Job) -> None:
         """Its callbacks too."""
@@ -78,12 +80,14 @@ class Graph:
         self._scheduler = scheduler
         self._sleepers = sleepers
         self._books = books
+        self._breathe_at = 0
         self._any_poison = False
 
     def submit(self, job: Job) -> None:
         listener = self.listener
-        if listener is not None:
-            listener.before_submit()
+        if listener is not None and self.numbered >= self._breathe_at:
+            self._breathe_at = self.numbered + 256
+            listener.breathe()
         with self.lock:
             if self.closed is not None:
                 raise ShutDownError(f"cannot submit {job.name!r}: {self.closed}")

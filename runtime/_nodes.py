@@ -49,8 +49,8 @@ class Node:
         self.done = False
         """What its waiters wait for: a task's outcome, an acquire's turn."""
         self.bells: list[SimpleQueue[Any]] | None = None
-        self.follows: str | None = None
-        """For the trace: the set of its dependencies' numbers, as text."""
+        self.follows: int | str | None = None
+        """For the trace: its one dependency's number, or a JSON list of them."""
 
 
 class Step(Node):

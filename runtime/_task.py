@@ -105,11 +105,11 @@ class Task(Generic[T]):
             timing, released, called = job.timing, job.released, job.called
         fields: dict[str, Any] = {}
         if timing is not None:
-            fields["worker_id"], *stamps = timing[:9]
+            fields["worker_id"], *stamps = timing[:8]
             times |= zip(_TIMED, stamps, strict=True)
             if times["preempted"] == UNKNOWN:
                 del times["preempted"]
-            times["release_data_end"] = released
+            times["acquire_data_start"], times["release_data_end"] = timing[2], released
             # The worker reads the clock before it has the lock, and so perhaps before the push.
             times["pop_start"] = max(timing[1], job.push_end or 0)
         if called is not None:
@@ -121,7 +121,6 @@ class Task(Generic[T]):
 _TIMED = (
     "pop_start",
     "pop_end",
-    "acquire_data_start",
     "acquire_data_end",
     "start",
     "end",

@@ -14,7 +14,6 @@ from stardial.profiling._profiler import Books
 from stardial.profiling._recorder import (
     CANCELLED,
     FAILED,
-    MAX_BACKLOG,
     ON_CPU,
     ON_CUDA,
     SUCCEEDED,
@@ -24,7 +23,7 @@ from stardial.profiling._tables import NULL
 
 _MAX_READERS = 256  # then one "join" step stands for them, so that a history stays small
 _NOT_CALLED = (NULL,) * 2
-_NOT_RUN = (NULL,) * 11
+_NOT_RUN = (NULL,) * 10
 
 
 class Tracer:
@@ -32,14 +31,13 @@ class Tracer:
 
     def __init__(self, recorder: Recorder, books: Books, next_number: Callable[[], int]) -> None:
         self._recorder = recorder
-        self._tasks = recorder.tables.tasks
+        self._tables = recorder.tables
         self._books = books
         self._cpus = (1 << len(books.cpus)) - 1
         self._next_number = next_number
 
-    def before_submit(self) -> None:
-        if len(self._tasks.values) > MAX_BACKLOG * self._tasks.width:
-            self._recorder.catch_up()
+    def breathe(self) -> None:
+        self._recorder.keep_up()
 
     def entered(self, node: Node) -> None:
         number = node.number
@@ -58,33 +56,30 @@ class Tracer:
             earlier.update(producer.number for _, producer in node.inputs)
         earlier.discard(0)
         if earlier:
-            node.follows = str(earlier)
+            node.follows = earlier.pop() if len(earlier) == 1 else str([*earlier])
 
     def task_ended(self, job: Job) -> None:
         if job.submitted is None:
             return
         text, body, mask, cpus = self._recorder.text, job.body, job.mask, self._cpus
-        outcome, error = SUCCEEDED, NULL
-        if job.error is not None:
-            outcome = CANCELLED if job.cancelled else FAILED
-            error = NULL if job.cancelled else text(brief(job.error))
-        called_from, called_until = job.called or _NOT_CALLED
-        head = (
+        row = (
             job.number,
             text(job.label or (body.__name__ if type(body) is FunctionType else job.name)),
             (mask & cpus and ON_CPU) | (mask > cpus and ON_CUDA),
-            job.priority,
-            outcome,
-            error,
             job.follows or NULL,
             job.submitted,
             job.push_start,
             job.push_end,
             job.released,
-            called_from,
-            called_until,
-        )
-        self._tasks.add(head + (job.timing or _NOT_RUN))
+        ) + (job.timing or _NOT_RUN)
+        if job.error is None and job.called is None and not job.priority:
+            self._tables.plain_tasks.add(row)
+            return
+        outcome, error = SUCCEEDED, NULL
+        if job.error is not None:
+            outcome = CANCELLED if job.cancelled else FAILED
+            error = NULL if job.cancelled else text(brief(job.error))
+        self._tables.tasks.add((*row, job.priority, outcome, error, *(job.called or _NOT_CALLED)))
 
     def step_ended(self, step: Step) -> None:
         self._step(step.number, step.kind, step.label, step.follows, step.submitted, step.ready)
@@ -93,14 +88,14 @@ class Tracer:
         if isinstance(node, Step):
             return  # an acquire's own record says that the program waited
         number = self._next_number()
-        follows = None if node is None else str({node.number})
+        follows = None if node is None else node.number
         kind = "wait_all" if node is None else "wait"
         self._step(number, kind, None, follows, since, self._books.clock())
 
     def _join(self, data: Data) -> None:
         number, now = self._next_number(), self._books.clock()
         writer, *readers = data.history
-        self._step(number, "join", data.name, str(set(readers)), now, now)
+        self._step(number, "join", data.name, str(readers), now, now)
         data.history = [writer, number]
 
     def _step(
@@ -108,7 +103,7 @@ class Tracer:
         number: int,
         kind: str,
         data: str | None,
-        follows: str | None,
+        follows: int | str | None,
         submitted: int,
         ready: int,
     ) -> None:
@@ -123,4 +118,4 @@ class Tracer:
                 ready,
                 self._books.clock(),
             )
-            self._recorder.tables.steps.add(row)
+            self._tables.steps.add(row)

@@ -79,7 +79,7 @@ class CpuWorker(WorkerThread[J]):
                     cpu_now = time.thread_time_ns()
                     cpu, cpu_before = min(cpu_now - cpu_before, end - start), cpu_now
                 # fmt: off
-                job.timing = (worker_id, pop_start, pop_end, pop_end, fetched, start, end, end,
+                job.timing = (worker_id, pop_start, pop_end, fetched, start, end, end,
                               UNKNOWN, flops, cpu)
                 # fmt: on
             job.args, job.kwargs = (), _NO_KWARGS

@@ -165,7 +165,7 @@ class CudaWorker(WorkerThread[J]):
         pop_start, pop_end, staged = flight.phases
         staged = max(staged, span.data_ready or staged)
         ran = span.start, span.end, now, preempted, flops, UNKNOWN
-        job.timing = (self.worker.id, pop_start, pop_end, pop_end, staged, *ran)
+        job.timing = (self.worker.id, pop_start, pop_end, staged, *ran)
         job.args, job.kwargs = (), {}  # not sooner: the device may have been using them
         self._residence.release(job, error is None)
         self._owe(self._feed.finish(job, flight.result, error, 0))

@@ -5,8 +5,8 @@ from typing import Any, Final, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from stardial.workers._device import Arrays, Upload
 
-Timing: TypeAlias = tuple[int, int, int, int, int, int, int, int, int, float, int]
-"""A run, in raw integers: worker id; pop start and end; acquire start and end; the body's start
+Timing: TypeAlias = tuple[int, int, int, int, int, int, int, int, float, int]
+"""A run, in raw integers: worker id; pop start and end; acquire end; the body's start
 and end; release start; preempted nanoseconds; flops; nanoseconds on a core."""
 
 UNKNOWN: Final = -1

@@ -13,6 +13,6 @@ def multiply(a):
 
 workers = 4 * os.cpu_count()
 with sd.Runtime(ncpu=workers, ncuda=0) as rt:
-    a = np.ones((600, 600))
-    for _ in range(8 * workers):
+    a = np.ones((1000, 1000))
+    for _ in range(4 * workers):
         rt.submit(multiply, a)

@@ -150,7 +150,7 @@ class Analysis:
         spans, cpu = self.span[suspects].sum(), tasks["cpu"][suspects].sum()
         queued = sum(track.queued or 0 for track in self.tracks("cpu"))
         took_turns = 0.6 * wall < cpu < 1.3 * wall < spans and spans - cpu > 2 * queued
-        return suspects & (took_turns and self.run.machine["cores"] > 1)
+        return suspects if took_turns and self.run.machine["cores"] > 1 else np.zeros_like(suspects)
 
 
 def split_by(keys: NDArray[np.integer], rows: Ints) -> Iterator[tuple[int, Ints]]:

@@ -25,6 +25,7 @@ from stardial.profiling._states import COMPILING, PREEMPTED, SLEEPING, WAITING
 
 _WORTH_SAYING = 0.03  # of the makespan
 _SMALL = 10  # a task that executes for under this many times its overhead
+_LARGE_NS = 1_000_000  # unless it takes this long
 _STRAGGLER = 3  # times its codelet's median
 
 
@@ -148,7 +149,9 @@ class _Case:
 
     @cached_property
     def small(self) -> Ints:
-        return np.flatnonzero(self.run.ran & (self.expected < _SMALL * self.analysis.task_cost))
+        return np.flatnonzero(
+            self.run.ran & (self.expected < min(_SMALL * self.analysis.task_cost, _LARGE_NS))
+        )
 
     @cached_property
     def small_cost(self) -> float:
@@ -160,7 +163,9 @@ class _Case:
         gaps = np.diff(np.sort(np.r_[self.tasks["submit"][small], self.tasks["end"][small]]))
         # A pause longer than a few turns of the GIL is the program's, or another task's.
         crowded = gaps[gaps < 20 * analysis.task_cost].sum()
-        return float(max(0, min(crowded - useful, 3 * len(small) * analysis.task_cost)))
+        cost = max(0, min(crowded - useful, 3 * len(small) * analysis.task_cost))
+        hidden = self.state(WAITING) + self.state(COMPILING)  # it overlaps those
+        return float(cost * (1 - hidden / analysis.makespan))
 
     @cached_property
     def data_wait(self) -> tuple[float, float]:
