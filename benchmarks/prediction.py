@@ -1,15 +1,21 @@
-"""`stardial predict` from a 2-worker profile, against real runs on other numbers of workers."""
+"""`stardial predict` from a 2-worker profile, against real runs on other numbers of workers.
+
+"Replayed" is the error from the real run's own profile: the simulation's share of the error. The
+rest comes from tasks that take another time when there are more or fewer of them at once.
+"""
 
 import argparse
+import contextlib
+import io
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import stardial as sd
 from stardial import profiling
+from stardial._cli import main as command_line
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "examples"))
 import cholesky
@@ -32,10 +38,9 @@ def record(program, workers, path):
 
 
 def predict(path, workers):
-    command = [sys.executable, "-m", "stardial", "predict", path, "--ncpu", str(workers), "--json"]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[
-        "makespan_ns"
-    ]
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        command_line(["predict", str(path), "--ncpu", str(workers), "--json"])
+    return json.loads(out.getvalue())["makespan_ns"]
 
 
 def main():
@@ -43,21 +48,22 @@ def main():
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 4, 8])
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    print(f"{'':10}{'workers':>8}{'real ms':>10}{'predicted':>10}{'error':>8}   each round")
+    print("           workers   real ms  predicted   error  replayed   error in each round")
     with tempfile.TemporaryDirectory() as folder:
         base, other = Path(folder, "base"), Path(folder, "other")
         for name, program in PROGRAMS.items():
             record(program, 2, base)  # compiles
-            pairs = {workers: [] for workers in options.workers}
+            rounds = {workers: [] for workers in options.workers}
             for _ in range(options.rounds):
                 record(program, 2, base)
-                for workers, found in pairs.items():
-                    found.append((record(program, workers, other), predict(base, workers)))
-            for workers, found in pairs.items():
-                real, predicted = map(statistics.median, zip(*found, strict=True))
+                for n, found in rounds.items():
+                    found.append((record(program, n, other), predict(base, n), predict(other, n)))
+            for workers, found in rounds.items():
+                real, predicted, replayed = map(statistics.median, zip(*found, strict=True))
+                each = " ".join(f"{guess / truth - 1:+.0%}" for truth, guess, _ in found)
                 print(
-                    f"{name:10}{workers:8}{real / 1e6:10.1f}{predicted / 1e6:10.1f}"
-                    f"{predicted / real - 1:+8.0%}   {' '.join(f'{p / r - 1:+.0%}' for r, p in found)}"
+                    f"{name:10}{workers:8}{real / 1e6:10.1f}{predicted / 1e6:11.1f}"
+                    f"{predicted / real - 1:+8.0%}{replayed / real - 1:+10.0%}   {each}"
                 )
 
 

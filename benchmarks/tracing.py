@@ -64,9 +64,7 @@ def measured(*arguments):
 
 
 def scale(folder):
-    print(
-        f"\n{'tasks':>10}{'program MiB':>13}{'bytes/task':>12}{'report s':>10}{'MiB':>6}{'page s':>8}{'MiB':>6}{'file MiB':>10}"
-    )
+    print("     tasks  program MiB  bytes/task  report s   MiB  page s   MiB  file MiB")
     for tasks in (100_000, 1_000_000):
         path, page = folder / f"{tasks}.stardial", folder / f"{tasks}.html"
         path.unlink(missing_ok=True)

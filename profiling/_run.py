@@ -184,8 +184,8 @@ def rows_of(table: Rows, *fields: str) -> Iterator[tuple[Any, ...]]:
 
 def read_runs(connection: sqlite3.Connection, only: int | None) -> list[Run]:
     headers = connection.execute(
-        "SELECT run, origin_ns, clock, unix_ns, until_ns, written_unix_ns, finished, machine, settings "
-        "FROM runs WHERE ifnull(run = ?, 1) ORDER BY run",
+        "SELECT run, origin_ns, clock, unix_ns, until_ns, written_unix_ns, finished, machine, "
+        "settings FROM runs WHERE ifnull(run = ?, 1) ORDER BY run",
         (only,),
     ).fetchall()
     runs: list[Run] = []
@@ -218,6 +218,8 @@ def read_runs(connection: sqlite3.Connection, only: int | None) -> list[Run]:
         )
         if tasks["worker"].max(initial=NEVER) >= len(run.workers) or (steps["kind"] < 0).any():
             raise ValueError("a row refers to a worker or a kind of step that does not exist")
+        if not ({"cores", "gpus", "program"} <= run.machine.keys() and "sched" in run.settings):
+            raise ValueError("the machine or the settings are not described")
         runs.append(run)
         first_id += int(tasks["id"].max(initial=0))
         first_worker += len(run.workers)

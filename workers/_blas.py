@@ -34,9 +34,12 @@ def refresh() -> None:
             if _modules_seen != len(sys.modules):  # the search takes milliseconds
                 _modules_seen = len(sys.modules)
                 for library in ThreadpoolController().select(user_api="blas").lib_controllers:
-                    _limited.setdefault(library.filepath, (library, library.num_threads))
+                    if library.filepath not in _limited:
+                        _limited[library.filepath] = library, library.num_threads
+                        _set_threads(library, 1)
             for library, _ in _limited.values():
-                _set_threads(library, 1)
+                if getattr(library, "threading_layer", None) != "pthreads":
+                    _set_threads(library, 1)
         except Exception as error:
             _log.warning("stardial: BLAS could not be kept to one thread a worker: %r", error)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stardial.profiling._recorder import ON_CPU, ON_CUDA
 from stardial.profiling._reports.spans import Spans
-from stardial.profiling._run import BLOCKING_STEPS, NEVER, Ints, Run, Track
+from stardial.profiling._run import BLOCKING_STEPS, NEVER, Ints, Rows, Run, Track
 from stardial.profiling._states import COMPILING, PREEMPTED, SLEEPING, WAITING
 
 KIND_BITS = {"cpu": ON_CPU, "cuda": ON_CUDA}
@@ -50,6 +50,10 @@ class Analysis:
     def tracks(self, kind: str) -> list[Track]:
         return [track for track in self.run.workers if track.kind == kind]
 
+    def running(self, rows: Ints | NDArray[np.bool_]) -> Spans:
+        """When any of these tasks was running."""
+        return Spans.union(self.run.tasks["start"][rows], self.run.tasks["end"][rows])
+
     @cached_property
     def groups(self) -> list[Group]:
         keys = self.run.tasks["name"].astype(np.int64) * 2 + self.on_gpu
@@ -85,8 +89,8 @@ class Analysis:
         return np.asarray(rows[self.run.ran[rows]])
 
     @cached_property
-    def program_waits(self) -> tuple[Spans, Spans]:
-        """When the program waited for a batch of tasks, and when for too few to share out."""
+    def program_waits(self) -> tuple[Spans, Rows]:
+        """When the program waited for a batch of tasks, and its waits for a single one."""
         steps, submits = self.run.steps, np.sort(self.run.tasks["submit"])
         waits = steps[steps["kind"] < BLOCKING_STEPS]
         waits = waits[np.argsort(waits["submit"], kind="stable")]
@@ -95,7 +99,7 @@ class Analysis:
         counts, batch = np.unique(submitted, return_inverse=True)
         alone = (np.diff(counts, prepend=0) < 2)[batch] & (len(submits) > 1)
         batches = Spans.union(waits["submit"][~alone], waits["ready"][~alone])
-        return batches, Spans.union(waits["submit"][alone], waits["ready"][alone])
+        return batches, waits[alone]
 
     def sleep_by_cause(self, track: Track, whole_life: bool) -> dict[str, int]:
         """Each instant of sleep goes to the first of `SLEEP_CAUSES` that applies."""
@@ -146,7 +150,7 @@ class Analysis:
                 share = tasks["cpu"][rows].sum() / max(1, self.span[rows].sum())
                 # Far less than a fair share of one core is a body that sleeps.
                 suspects[rows] = 0.3 / len(self.tracks("cpu")) < share < 0.8
-        wall = Spans.union(tasks["start"][suspects], tasks["end"][suspects]).total
+        wall = self.running(suspects).total
         spans, cpu = self.span[suspects].sum(), tasks["cpu"][suspects].sum()
         queued = sum(track.queued or 0 for track in self.tracks("cpu"))
         took_turns = 0.6 * wall < cpu < 1.3 * wall < spans and spans - cpu > 2 * queued

@@ -79,7 +79,8 @@ def dot_lines(runs: Sequence[Run]) -> Iterator[str]:
             if not shown[node]:
                 shown[node] = True
                 number, kind, data = run.steps[["id", "kind", "data"]][graph.step[node]].item()
-                yield f'{prefix}{number} [label="{STEP_KINDS[kind]} {texts[data]}", shape=ellipse];\n'
+                label = f"{STEP_KINDS[kind]} {texts[data]}"
+                yield f'{prefix}{number} [label="{label}", shape=ellipse];\n'
         ids = graph.ids.data
         for node, sources in graph.dependents():
             for source in sources if shown[node] else ():

@@ -152,7 +152,7 @@ function drawLegend() {
   const hasOthers = (row) => data.label.subarray(row.from, row.to).some((text) => !colourOf.has(text));
   if (rows.some((row) => row.kind === "task" && hasOthers(row))) entries.push(["other codelets", paint.other]);
   for (const kind of new Set(rows.map((row) => row.kind))) {
-    if (kind !== "task") entries.push([kind, paint[kind], kind === "preempted" ? [0, 0, 18, 6] : undefined]);
+    if (kind !== "task") entries.push([kind, paint[kind], kind === "preempted" ? [0, 0, 18, 5] : undefined]);
   }
   entries.push(["critical path", paint.ink, [0, 9, 18, 3]]);
   $("legend").replaceChildren(...entries.map(([name, fill, shape = [0, 0, 18, 12]]) => {
@@ -167,7 +167,8 @@ function drawLegend() {
 function drawRow(row, top, perPixel, right) {
   const isTask = row.kind === "task", showPath = isTask && $("critical").checked;
   // Preemption hangs from the top of the task that it interrupts, and leaves that readable.
-  const height = row.kind === "preempted" ? BAR / 2 : BAR;
+  const height = row.kind === "preempted" ? 5 : BAR;
+  if (row.kind === "preempted") top -= 1;
   let i = search(row.from, row.to, (n) => endOf(n) >= view[0]);
   while (i < row.to && data.start[i] <= view[1]) {
     const left = Math.max(gutter, xOf(data.start[i], perPixel));

@@ -64,7 +64,8 @@ def pieces(runs: Sequence[Run]) -> Iterator[str]:
             column = np.diff(column, prepend=0)
         # Byte by byte: the high bytes of all the numbers are alike.
         packed = zlib.compress(column.astype("<f8").view(np.uint8).reshape(-1, 8).T.tobytes(), 3)
-        yield f'<script type="text/plain" data-column="{name}">{base64.b64encode(packed).decode()}</script>\n'
+        text = base64.b64encode(packed).decode()
+        yield f'<script type="text/plain" data-column="{name}">{text}</script>\n'
     yield Template(tail).substitute(script=asset("page.js"))
 
 

@@ -66,17 +66,21 @@ def _assumptions(analysis: Analysis, replay: Replay, cpus: int) -> list[str]:
     run = analysis.run
     cores = run.machine["cores"]
     unmeasured = ", ".join(f"'{name}'" for name in sorted(replay.costs.unmeasured)[:5])
-    said = {
-        f"The runtime takes {duration(replay.overhead)} a task under the GIL, and a sleeping worker "
-        f"{duration(replay.wake)} to wake, as measured.": True,
-        f"Every CPU worker has a core of its own, though the recorded machine had {cores}.": cpus
-        > cores,
-        "A task on the other kind of worker takes its codelet's median there.": 0
-        < analysis.on_gpu.sum()
-        < run.ran.sum(),
-        f"These stay on the only kind of worker that they were measured on: {unmeasured}.": unmeasured,
-        "The bodies that held the GIL still take turns.": analysis.gil_bound.any(),
-        "Each compilation happens once, and takes as long as it did.": analysis.compiling.any(),
-        "No other process is on the GPU.": analysis.preempted.any(),
-    }
-    return [assumption for assumption, applies in said.items() if applies]
+    source = "a usual figure" if replay.measured_wake is None else "as measured"
+    said = [
+        f"The runtime takes {duration(replay.overhead)} a task under the GIL (as measured), and a "
+        f"sleeping thread {duration(replay.wake)} to wake ({source})."
+    ]
+    if cpus > cores:
+        said.append(f"Each CPU worker has its own core, though the recorded machine had {cores}.")
+    if 0 < analysis.on_gpu.sum() < run.ran.sum():
+        said.append("A task on the other kind of worker takes its codelet's median there.")
+    if unmeasured:
+        said.append(f"These stay on the only kind of worker that has run them: {unmeasured}.")
+    if analysis.gil_bound.any():
+        said.append("The bodies that held the GIL still take turns.")
+    if analysis.compiling.any():
+        said.append("Each compilation happens once, and takes as long as it did.")
+    if analysis.preempted.any():
+        said.append("No other process is on the GPU.")
+    return said

@@ -20,6 +20,8 @@ from stardial.profiling._states import SLEEPING
 
 _WAIT_ALL, _JOIN = map(STEP_KINDS.index, ("wait_all", "join"))
 _KINDS = (ON_CUDA, ON_CPU)  # in the order in which the runtime wakes them
+_ENOUGH_WAKES = 20
+_USUAL_WAKE_NS = 60_000  # a virtual machine's; the prediction says when it assumes this
 
 
 class Costs:
@@ -50,8 +52,8 @@ class Costs:
         if len(stuck := np.flatnonzero(run.ran & (np.asarray(self.kinds) == 0))):
             ran_on = "a GPU" if analysis.on_gpu[stuck[0]] else "CPU workers"
             raise StardialError(
-                f"'{run.texts[tasks['name'][stuck[0]]]}' was measured only on {ran_on}, so its time "
-                "on the other kind of worker is unknown; record a run in which it runs there"
+                f"'{run.texts[tasks['name'][stuck[0]]]}' was measured only on {ran_on}, so its "
+                "time on the other kind of worker is unknown; record a run in which it runs there"
             )
 
 
@@ -64,7 +66,8 @@ class Replay:
         self.overhead = median(
             (tasks["popped"] - tasks["pop"] + tasks["released"] - tasks["end"])[ran]
         )
-        self.wake = _wake_latency(analysis)
+        self.measured_wake = _wake_latency(analysis)
+        self.wake = _USUAL_WAKE_NS if self.measured_wake is None else self.measured_wake
 
         # Memoryviews: they index at a list's speed, and take an array's room.
         self._time = {kind: times.data for kind, times in costs.time.items()}
@@ -89,7 +92,10 @@ class Replay:
         self._compiled: dict[tuple[int, int], float] = {}
         self._unfinished = 0
         self._waiting_for_all: int | None = None
-        self._now = self._gil_free = self._compiler_free = self._last_end = 0.0
+        self._now = self._compiler_free = self._last_end = 0.0
+        self._gil_free = 0.0
+        # At first the program keeps the GIL, and the workers have their own start to make.
+        self._start_up = int(tasks["start"][ran].min()) - analysis.start if ran.any() else 0
         self._first_submit: float | None = None
         self._recorded = 0  # the instant in the recorded run up to which the program has come
 
@@ -118,6 +124,7 @@ class Replay:
         kind = _JOIN if step == NEVER else self._steps[step][0]
         if step == NEVER and self._first_submit is None:
             self._first_submit = self._now
+            self._gil_free = self._now + self._start_up - self.wake - self.overhead
         if kind == _WAIT_ALL and self._unfinished:
             self._waiting_for_all = node
             return
@@ -158,8 +165,10 @@ class Replay:
         node = heapq.heappop(queue)[2]
         task = self._task[node]
         time = self._time[kind][task]
-        start = self._gil_free = max(self._now, self._gil_free) + self.overhead
-        start += delay
+        wants_gil = self._now + delay
+        # A thread that finds the GIL taken sleeps, and must be woken when it is free.
+        has_gil = wants_gil if wants_gil >= self._gil_free else self._gil_free + self.wake
+        start = self._gil_free = has_gil + self.overhead
         codelet = self._name[task], kind
         if codelet not in self._compiled:
             if compiling := self.costs.compiling[codelet]:
@@ -187,12 +196,17 @@ class Replay:
                 self._submit_node(waiting)
 
 
-def _wake_latency(analysis: Analysis) -> float:
-    """From a task's being ready to its being taken, where its worker had been asleep."""
-    tasks, latencies = analysis.run.tasks, []
+def _wake_latency(analysis: Analysis) -> float | None:
+    """From a task's being ready to its being taken by a sleeper, if that happened often enough."""
+    tasks, latencies = analysis.run.tasks, [np.zeros(0, np.int64)]
+    submits = np.sort(tasks["submit"])
     for worker, rows in split_by(tasks["worker"], np.flatnonzero(analysis.run.ran)):
         sleep = Spans.of_state(analysis.run.workers[worker], SLEEPING)
-        rows = rows[np.isin(tasks["pop"][rows], sleep.ends)]
-        latencies.append(sleep.within(tasks["ready"][rows], tasks["pop"][rows]))
-    found = np.concatenate(latencies) if latencies else np.zeros(0, np.int64)
-    return float(np.percentile(found, 25)) if len(found) else 0.0  # the rest waited for the GIL
+        ready, pop = (
+            tasks[f][rows[np.isin(tasks["pop"][rows], sleep.ends)]] for f in ("ready", "pop")
+        )
+        # While the program goes on submitting, the wait is for the GIL.
+        undisturbed = np.searchsorted(submits, ready, "right") == np.searchsorted(submits, pop)
+        latencies.append(sleep.within(ready, pop)[undisturbed])
+    found = np.concatenate(latencies)
+    return median(found) if len(found) >= _ENOUGH_WAKES else None

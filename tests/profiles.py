@@ -1,0 +1,175 @@
+"""Profiles for tests: one recorded on a fake clock, and any number written from a schedule."""
+
+import itertools
+import json
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+from fake_device import FakeDevice, runtime_on
+from support import ROOT, FakeClock, Gate, await_sleep, fail
+
+import stardial as sd
+from stardial.profiling import _database, _machine, load
+from stardial.profiling import _states as S
+from stardial.profiling._tables import NULL, Tables
+
+MS = 1_000_000
+FIXTURE = ROOT / "tests" / "fixtures" / "profile-1.stardial"
+NASTY = "=1+1\"'\\</script><img src=x onerror=alert(1)>[red]\x1b[31m\r\n&lt;é"
+
+
+def machine(cores=8):
+    return {"cores": cores, "gpus": [], "program": "sample.py"}
+
+
+def record_sample(path):
+    """In ms: 5 idle, load 10, kernel 40 (10 preempted), NASTY 20, its callback 2, 3 idle."""
+    clock, running = FakeClock(7 * MS), Gate()
+    device = FakeDevice(clock=clock)
+    load_data = sd.codelet(sd.W, name="load", flops=2e7)(lambda x: clock.advance(10 * MS))
+    kernel = sd.codelet(sd.RW, where="cuda", name="kernel", priority=3)(
+        lambda x: sd.current_stream().enqueue(running)
+    )
+    nasty = sd.codelet(sd.R, name=NASTY)(lambda x: fail(clock.advance(20 * MS)))
+    with mock.patch.object(_machine, "describe", return_value=machine()):
+        rt = runtime_on([device], ncpu=1, preemption="on", trace=path)
+    with rt:
+        x = rt.register(np.zeros(1024), NASTY)
+        clock.advance(5 * MS)
+        with x.acquire(sd.W):
+            tasks = [rt.submit(codelet, x) for codelet in (load_data, kernel, nasty)]
+            tasks[2].add_done_callback(lambda _: clock.advance(2 * MS))
+            tasks += [rt.submit(abs, tasks[2]), rt.submit(abs, tasks[0])]
+            tasks[4].cancel()
+        running.await_entry()
+        await_sleep(rt)
+        device.sentinel.planted = [(clock.now + 5 * MS, clock.now + 15 * MS)]
+        clock.advance(40 * MS)
+        running.open()
+        assert tasks[2].exception()
+        assert tasks[3].exception()
+        rt.wait_all()
+        await_sleep(rt)
+        clock.advance(3 * MS)
+    return rt, tasks
+
+
+class T(NamedTuple):
+    """A task of a schedule, in ms. `after` holds places in the schedule."""
+
+    name: str
+    worker: int
+    start: float
+    length: float
+    after: tuple = ()
+    submit: float = 0
+    runs_on: int | None = None
+    cpu: float | None = None
+    waiting: float = 0
+    """Before its start; the next two lie at the beginning of its span."""
+    compiling: float = 0
+    preempted: float = 0
+    overhead: float = 0
+    priority: int = 0
+
+
+def write(path, schedule, ncpu, ncuda=0, *, cores=8, queued=0, copies=(), sched="prio"):
+    """A `("wait", from, until, place)` in the schedule is the program's; None waits for all."""
+
+    def ns(ms):
+        return round(ms * MS)
+
+    tables, names = Tables(), {}
+    busy = [[] for _ in range(ncpu + ncuda)]
+    until = max((ns(t.start + t.length + t.overhead) for t in schedule if type(t) is T), default=MS)
+
+    def text(name):
+        if name not in names:
+            names[name] = len(names) + 1
+            tables.texts.add((names[name], name))
+        return names[name]
+
+    for number, t in enumerate(schedule, 1):
+        if type(t) is not T:
+            _, since, ended, place = t
+            kind, follows = ("wait_all", NULL) if place is None else ("wait", place + 1)
+            tables.steps.add((number, kind, NULL, follows, ns(since), ns(ended), ns(ended)))
+            continue
+        ready = ns(max([t.submit, *(schedule[n].start + schedule[n].length for n in t.after)]))
+        pop, start, end = ns(t.start - t.waiting), ns(t.start), ns(t.start + t.length)
+        on_gpu, released = t.worker >= ncpu, end + ns(t.overhead)
+        cpu = -1 if on_gpu or t.length < 0.1 else ns(t.length if t.cpu is None else t.cpu)
+        follows = str([n + 1 for n in t.after])
+        tables.tasks.add(
+            (
+                number,
+                text(t.name),
+                t.runs_on or 1 + on_gpu,
+                follows,
+                ns(t.submit),
+                ready,
+                ready,
+                released,
+            )
+        )
+        tables.tasks.add(
+            (
+                t.worker,
+                pop,
+                pop,
+                start,
+                start,
+                end,
+                end,
+                -1,
+                0,
+                cpu,
+                t.priority,
+                0,
+                NULL,
+                NULL,
+                NULL,
+            )
+        )
+        lost = start + ns(t.compiling + t.preempted)
+        busy[t.worker] += [(pop, S.WAITING), (start, S.COMPILING if t.compiling else S.PREEMPTED)]
+        busy[t.worker] += [(lost, S.EXECUTING), (end, S.OVERHEAD), (released, S.SLEEPING)]
+    for worker, changes in enumerate(busy):
+        changes = sorted([(0, S.SLEEPING), *changes], key=lambda change: change[0])
+        entries = [10 * (b - a) + state for (a, state), (b, _) in itertools.pairwise(changes)]
+        tables.chunks.add((worker, 0, json.dumps(entries)))
+        name, kind = (
+            (f"CPU {worker}", "cpu") if worker < ncpu else (f"CUDA {worker - ncpu}", "cuda")
+        )
+        waited = None if queued is None else ns(queued)
+        tables.workers.add((worker, name, kind, 0, waited, None, S.SLEEPING, changes[-1][0], until))
+    for src, dst, name, start, end, eviction in copies:
+        tables.transfers.add((src, dst, text(name), 1 << 20, ns(start), ns(end), eviction))
+
+    connection = _database.open_for_writing(path)
+    header = until, json.dumps(machine(cores)), json.dumps({"sched": sched})
+    connection.execute("INSERT INTO runs VALUES (1, 0, NULL, 0, ?, 0, 1, ?, ?)", header)
+    for table, count in tables.waiting():
+        table.insert(connection, count, 1, 0)
+    _database.close(connection)
+    return load(path)
+
+
+def side_by_side(count, workers, length=10, **options):
+    return [T("work", n % workers, n // workers * length, length, **options) for n in range(count)]
+
+
+def chain(count, length=10, period=None, workers=(0,), name="link", **options):
+    period = period or length
+    return [
+        T(
+            name,
+            workers[n % len(workers)],
+            (n + 1) * period - length,
+            length,
+            (n - 1,) * (n > 0),
+            **options,
+        )
+        for n in range(count)
+    ]

@@ -1,0 +1,137 @@
+"""The exported page, in headless Chromium."""
+
+import shutil
+
+import pytest
+from profiles import FIXTURE, MS, NASTY, T, write
+
+from stardial._cli import main
+from stardial.profiling._reports.words import printable
+
+pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """The test fails if the page logs an error, opens a dialog or asks for any other file."""
+    page, trouble, path = browser.new_page(offline=True), [], tmp_path / "run.html"
+    for event in ("pageerror", "dialog"):
+        page.on(event, lambda what: trouble.append(what))
+    page.on("console", lambda message: message.type != "error" or trouble.append(message))
+    page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request))
+
+    def open_page(profile):
+        assert main(["export", str(profile), "-o", str(path)]) == 0
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-ready]")
+        page.locator("#canvas").scroll_into_view_if_needed()
+        return page
+
+    yield open_page
+    page.close()
+    assert trouble == []
+
+
+def place(page, lane, ms, dy=12):
+    return page.evaluate(
+        "([lane, ns, dy]) => [xOf(ns, pixel()), yOf(lane) + dy]", [lane, ms * MS, dy]
+    )
+
+
+def point_at(page, lane, ms):
+    box, (x, y) = page.locator("#canvas").bounding_box(), place(page, lane, ms)
+    page.mouse.move(box["x"] + x, box["y"] + y)
+
+
+def paint_at(page, lane, ms, dy=12):
+    """The name of the colour there."""
+    return page.evaluate(
+        """([x, y]) => {
+            draw();
+            const [r, g, b] = pen.getImageData(x, y, 1, 1).data;
+            return Object.keys(paint).find((name) => paint[name] === `rgb(${r}, ${g}, ${b})`);
+        }""",
+        place(page, lane, ms, dy),
+    )
+
+
+def test_findings_come_first_and_names_stay_text(visit):
+    page = visit(FIXTURE)
+    assert page.locator("h2").all_inner_texts()[:3] == [
+        "Where the time went",
+        "Findings",
+        "Timeline",
+    ]
+    assert page.locator("img").count() == 0
+    assert printable(NASTY) in page.locator("td").all_inner_texts()
+    point_at(page, 0, 65)
+    assert page.inner_text("#tooltip").startswith(printable(NASTY))
+    assert "failed: ValueError: planted" in page.inner_text("#tooltip")
+
+
+def test_lanes_preemption_and_the_critical_path(visit):
+    page = visit(FIXTURE)
+    lanes = page.evaluate("layout.lanes.map((lane) => lane.name)")
+    assert lanes == ["CPU 0", "CUDA 0", "NUMA 0 -> CUDA 0", "CUDA 0 -> NUMA 0"]
+    assert [paint_at(page, 1, ms, dy=3) for ms in (11, 26, 41)] == ["lane", "ink", "c0"]
+    assert paint_at(page, 1, 41, dy=20) == "ink"
+    page.uncheck("#critical")
+    assert paint_at(page, 1, 41, dy=20) is None
+
+
+def test_tooltip_and_dependencies(visit):
+    page = visit(FIXTURE)
+    point_at(page, 1, 40)
+    assert "preempted for 10.0 ms" in page.inner_text("#tooltip")
+    page.mouse.down()
+    page.mouse.up()
+    assert page.inner_text("#selection").startswith("kernel #3 waited for")
+    page.click("#selection button")
+    assert page.inner_text("#selection") == "load #2 waited for no other task."
+
+
+def test_zoom_and_pan(visit):
+    page = visit(FIXTURE)
+    whole, (x, _) = page.evaluate("view"), place(page, 1, 40)
+    point_at(page, 1, 40)
+    page.mouse.wheel(0, -500)
+    while page.evaluate("view") == whole:
+        page.wait_for_timeout(10)
+    assert place(page, 1, 40)[0] == pytest.approx(x, abs=5)
+    page.mouse.down()
+    point_at(page, 1, 42)
+    page.mouse.up()
+    assert place(page, 1, 38)[0] == pytest.approx(x, abs=5)
+    page.click("#reset")
+    assert page.evaluate("view") == whole
+
+
+def test_light_and_dark(visit):
+    page = visit(FIXTURE)
+    light = page.evaluate("paint.page")
+    page.click("#theme")
+    assert (light, page.evaluate("paint.page")) == ("rgb(255, 255, 255)", "rgb(21, 23, 27)")
+
+
+def test_what_is_narrower_than_a_pixel_is_drawn_once(visit, tmp_path):
+    write(tmp_path / "p", [T("tiny", 0, n * 0.01, 0.005) for n in range(20_000)], ncpu=1)
+    page = visit(tmp_path / "p")
+    rectangles = page.evaluate(
+        "() => { let n = 0; pen.fillRect = () => n++; draw(); delete pen.fillRect; return n; }"
+    )
+    assert 1000 < rectangles < 1400
+    assert [paint_at(page, 0, 101, dy) for dy in (5, 15)] == ["lane", "c0"]  # half busy
+    point_at(page, 0, 100)
+    assert "zoom in" in page.inner_text("#tooltip")
+
+
+def test_a_profile_with_no_tasks(visit, tmp_path):
+    write(tmp_path / "p", [], ncpu=1)
+    assert "No tasks" in visit(tmp_path / "p").inner_text("main")

@@ -1,0 +1,281 @@
+"""Recording a profile: what it holds, and what it survives."""
+
+import contextlib
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+from fake_device import FakeDevice, runtime_on
+from hypothesis import given
+from kernels import add as add_anywhere
+from profiles import FIXTURE, MS, NASTY, record_sample
+from support import Gate, add, eventually, fill, nonzero_states, python, total
+from test_laws import Bench, benches
+
+import stardial as sd
+from stardial import profiling
+from stardial.profiling import Timespec, _recorder
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a profile?#%.stardial"
+
+
+def query(path, sql):
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        return connection.execute(sql).fetchall()
+
+
+def check_sample(path):
+    profile = profiling.load(path)
+    assert [(w.id, w.name, w.kind, nonzero_states(w)) for w in profile.workers] == [
+        (0, "CPU 0", "cpu", {"executing": 30 * MS, "sleeping": 48 * MS, "callback": 2 * MS}),
+        (1, "CUDA 0", "cuda", {"executing": 30 * MS, "preempted": 10 * MS, "sleeping": 40 * MS}),
+    ]
+    load, kernel, nasty, doomed, cancelled = tasks = profile.tasks
+    assert [(t.name, t.worker_id, t.start_time, t.end_time, t.failed) for t in tasks] == [
+        ("load", 0, Timespec(12 * MS), Timespec(22 * MS), False),
+        ("kernel", 1, Timespec(22 * MS), Timespec(62 * MS), False),
+        (NASTY, 0, Timespec(62 * MS), Timespec(82 * MS), True),
+        ("abs", None, None, None, True),
+        ("abs", None, None, None, False),
+    ]
+    assert [t.dependencies for t in tasks] == [
+        (),
+        (load.id,),
+        (kernel.id,),
+        (nasty.id,),
+        (load.id,),
+    ]
+    assert (load.flops, kernel.priority, kernel.preempted_time.ns) == (2e7, 3, 10 * MS)
+    assert (nasty.error, cancelled.cancelled) == ("ValueError: planted", True)
+    assert doomed.error.startswith("DependencyError")
+    assert [(t.name, t.src, t.dst, t.nbytes) for t in profile.transfers] == [
+        (NASTY, 0, 1, 8192),
+        (NASTY, 1, 0, 8192),
+    ]
+    assert query(path, "SELECT worker_id, start_ns, end_ns FROM preemptions") == [
+        (1, 20 * MS, 30 * MS)
+    ]
+    assert (
+        query(path, "SELECT sum(end_ns - start_ns) FROM states GROUP BY worker_id")
+        == [(80 * MS,)] * 2
+    )
+    assert query(path, "SELECT count(*) FROM dependencies JOIN tasks USING (run, id)") == [(5,)]
+    assert query(path, "SELECT kind, data FROM steps ORDER BY id")[0] == ("acquire", NASTY)
+    assert query(path, "SELECT sum(nbytes) FROM transfers") == [(16384,)]
+
+
+def test_what_a_profile_holds(path):
+    record_sample(path)
+    check_sample(path)
+    assert [file.name for file in path.parent.iterdir()] == [path.name]
+
+
+def test_the_fixture_of_format_1_opens_whole():
+    assert query(FIXTURE, "PRAGMA user_version") == [(1,)]
+    check_sample(FIXTURE)
+
+
+def test_the_profile_agrees_with_the_accounts_to_the_nanosecond(path):
+    with runtime_on([FakeDevice()], ncpu=2, trace=path) as rt:
+        handles = [rt.register(np.zeros((2, 2))) for _ in range(5)]
+        with handles[0].acquire():
+            first = rt.submit(add_anywhere, handles[0], 1)
+            first.add_done_callback(id)
+        tasks = [first, *(rt.submit(add_anywhere, handles[n % 5], 1) for n in range(3000))]
+    for worker in profiling.load(path).workers:
+        assert worker.states == rt.profiler.worker_get_info(worker.id).states
+    phases = ["push", "pop", "acquire_data", "", "release_data", "callback"]
+    names = ["submit", *(f"{p}_{edge}".lstrip("_") for p in phases for edge in ("start", "end"))]
+    columns = ", ".join(f"{name}_ns + origin_ns" for name in names)
+    rows = query(path, f"SELECT {columns} FROM tasks JOIN runs USING (run) ORDER BY id")
+    for task, row in zip(tasks, rows, strict=True):
+        info = task.profiling_info
+        assert [ns and Timespec(ns) for ns in row] == [getattr(info, f"{n}_time") for n in names]
+
+
+@given(benches())
+def test_the_state_log_is_the_accounts_history_whatever_is_read_or_toggled(case):
+    bench = Bench(case[0])
+    bench.books.start(logged=True)
+    history = []
+    for step in case[1]:
+        bench.play([step])
+        (start, entries, state, since, until), _ = bench.account.drain_log()
+        assert start == len(history)
+        history += [entry % 10 for entry in entries for _ in range(entry // 10)]
+        assert history + [state] * (until - since) == bench.labels(0)[:until]
+        assert bench.launches or until == bench.clock.now
+
+
+def test_dependencies_are_kept_after_they_are_met_and_pass_through_steps(path):
+    with sd.Runtime(ncpu=2, ncuda=0, trace=path) as rt:
+        x = rt.register(np.zeros(2))
+        rt.submit(fill, x, 1).result()
+        for _ in range(600):
+            rt.submit(total, x)
+        rt.wait_all()
+        assert len(x._data.history) < 300
+        rt.submit(fill, x, 2)
+        rt.submit(add, x.partition(2)[0])
+        x.unpartition()
+        rt.submit(total, x)
+    first, *readers, second, part, last = profiling.load(path).tasks
+    assert {reader.dependencies for reader in readers} == {(first.id,)}
+    assert second.dependencies == tuple(reader.id for reader in readers)
+    assert (part.dependencies, last.dependencies) == ((second.id,), (second.id, part.id))
+
+
+def test_copies_that_eviction_caused_are_marked(path):
+    with runtime_on([FakeDevice(capacity=512)], ncpu=0, trace=path) as rt:
+        a, b = (rt.register(np.zeros((2, 2)), name) for name in "ab")
+        for handle in (a, b, a):
+            rt.submit(add_anywhere, handle, 1).result()
+    assert [(t.name, t.dst, t.eviction) for t in profiling.load(path).transfers] == [
+        ("a", 1, False), ("a", 0, True), ("b", 1, False),
+        ("b", 0, True), ("a", 1, True), ("a", 0, False),
+    ]  # fmt: skip
+
+
+def test_what_is_submitted_with_profiling_off_is_left_out(path):
+    with sd.Runtime(ncpu=1, ncuda=0, trace=path, profiling=False) as rt:
+        warm_up = rt.submit(int)
+        profiling.status_set(True)
+        rt.submit(abs, warm_up)
+    assert [(t.name, t.dependencies) for t in profiling.load(path).tasks] == [("abs", ())]
+
+
+def test_any_name_is_stored(path, monkeypatch):
+    monkeypatch.setattr(_recorder, "_MAX_TEXTS", 2)
+    with sd.Runtime(ncpu=1, ncuda=0, trace=path) as rt:
+        for name in ("a\0b", "\ud800", "", "x" * 5000, "a\0b"):
+            rt.submit(sd.codelet(name=name)(int))
+    names = [codelet["name"] for codelet in profiling.load(path).report()["codelets"]]
+    assert sorted(names) == ["", "\\ud800", "a\\x00b", "x" * 1000]
+
+
+def test_it_can_be_read_while_the_program_runs(path, monkeypatch):
+    monkeypatch.setenv("STARDIAL_TRACE", str(path))
+    with sd.Runtime(ncpu=1, ncuda=0) as rt:
+        gate = Gate()
+        rt.submit(int)
+        rt.submit(gate)
+        eventually(lambda: len(profiling.load(path).tasks) == 1)
+        assert "Not finished" in str(profiling.load(path).report())
+        gate.open()
+    assert len(profiling.load(path).tasks) == 2
+
+
+def test_a_producer_is_held_back_for_the_writer(path, monkeypatch):
+    monkeypatch.setattr(_recorder, "_BACKLOG", 1000)
+    with sd.Runtime(ncpu=1, ncuda=0, trace=path) as rt:
+        for _ in range(2000):
+            rt.submit(int).result()
+            assert len(rt._recorder.tables.plain_tasks.values) < 2000 + 300 * 18
+    assert len(profiling.load(path).tasks) == 2000
+
+
+def test_after_kill_9_even_a_copy_of_the_one_file_opens(path, tmp_path):
+    program = (
+        "import stardial as sd, sys, time\n"
+        "rt = sd.Runtime(ncpu=1, ncuda=0, trace=sys.argv[1])\n"
+        "for _ in range(500): rt.submit(int)\n"
+        "rt.wait_all(); print(flush=True); rt.submit(time.sleep, 60).result()"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, path], stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        eventually(
+            lambda: profiling.load(path).workers[:1] and len(profiling.load(path).tasks) == 500
+        )
+        seen = profiling.load(path).workers[0].total_time
+        eventually(lambda: profiling.load(path).workers[0].total_time > seen)
+        child.send_signal(signal.SIGKILL)
+    for file in (shutil.copy(path, tmp_path / "copy"), path):
+        report = profiling.load(file).report()
+        assert (report["task_count"], report["runs"][0]["finished"]) == (500, False)
+
+
+@pytest.mark.parametrize("limit", [0, 200_000])
+def test_a_full_disk_stops_the_trace_with_one_warning(path, limit):
+    done = python(
+        "-c",
+        "import stardial as sd, resource, sys, numba\n"
+        f"resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))\n"
+        "with sd.Runtime(ncpu=1, ncuda=0, trace=sys.argv[1]) as rt:\n"
+        "    print(sum(t.result() for t in [rt.submit(abs, -1) for _ in range(30_000)]))",
+        path,
+    )
+    assert (done.returncode, done.stdout) == (0, "30000\n")
+    assert done.stderr.count("\n") == done.stderr.count("has stopped") == 1
+    assert not limit or len(profiling.load(path).tasks) < 30_000
+
+
+def other_database(path):
+    query(path, "CREATE TABLE accounts (name)")
+
+
+@pytest.mark.parametrize(
+    "make", [lambda p: p.write_text("x"), lambda p: p.write_text("notes\n" * 999), other_database]
+)
+def test_a_file_that_is_not_a_profile_is_never_touched(path, make, monkeypatch, caplog):
+    make(path)
+    before = path.read_bytes()
+    with pytest.raises(profiling.ProfileError, match="not a Stardial profile"):
+        sd.Runtime(ncpu=1, ncuda=0, trace=path)
+    monkeypatch.setenv("STARDIAL_TRACE", str(path))
+    with sd.Runtime(ncpu=1, ncuda=0) as rt:
+        assert rt.submit(int).result() == 0
+    assert "nothing is traced" in caplog.text
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_runtimes_side_by_side_and_in_turn_lose_nothing(path):
+    path.touch()
+    for _ in range(2):
+        with (
+            sd.Runtime(ncpu=1, ncuda=0, trace=path) as one,
+            sd.Runtime(ncpu=2, ncuda=0, trace=path) as two,
+        ):
+            tasks = [rt.submit(abs, rt.submit(int)) for rt in (one, two)]
+    profile = profiling.load(path)
+    assert (len({task.id for task in profile.tasks}), len(profile.workers)) == (8, 6)
+    assert all(profile.workers[task.worker_id].run == task.run for task in profile.tasks)
+    assert {t.profiling_info.end_time for t in tasks} <= {t.end_time for t in profile.tasks}
+    assert len(profiling.load(path, run=4).tasks) == 2
+    assert "holds 4 runs" in str(profile.report())
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_child_processes_lose_nothing(path, tmp_path, method):
+    program = """
+        import multiprocessing, sys, time
+        import stardial as sd
+
+        def work():
+            rt = sd.Runtime(ncpu=1, ncuda=0)  # never shut down
+            for _ in range(100):
+                rt.submit(int)
+
+        if __name__ == "__main__":
+            work()
+            time.sleep(0.05)
+            context = multiprocessing.get_context(sys.argv[1])
+            children = [context.Process(target=work) for _ in range(3)]
+            for child in children:
+                child.start()
+            work()
+            for child in children:
+                child.join()
+    """
+    (tmp_path / "program.py").write_text(textwrap.dedent(program))
+    done = python("-W", "ignore", tmp_path / "program.py", method, STARDIAL_TRACE=str(path))
+    assert (done.returncode, done.stderr) == (0, "")
+    report = profiling.load(path).report()
+    assert [(run["task_count"], run["finished"]) for run in report["runs"]] == [(100, True)] * 5
