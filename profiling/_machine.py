@@ -4,7 +4,6 @@ import os
 import platform
 import sys
 import time
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,8 @@ def core_count() -> int:
 
 
 def describe(gpus: list[str]) -> dict[str, Any]:
+    from importlib import metadata  # slow to import, and only a trace needs it
+
     return {
         "host": platform.node(),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",

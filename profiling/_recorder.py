@@ -8,6 +8,7 @@ If writing fails, there is one warning, and the events are dropped from then on.
 
 import json
 import logging
+import math
 import os
 import sqlite3
 import threading
@@ -19,6 +20,7 @@ from typing import Any, Final
 from stardial.profiling import _database, _machine
 from stardial.profiling._profiler import Books
 from stardial.profiling._tables import Tables
+from stardial.profiling._turns import Turns
 
 SUCCEEDED: Final = 0
 FAILED: Final = 1
@@ -63,6 +65,7 @@ class Recorder:
         """The accounts must be logging their states."""
         self._books = books
         self._queued: list[int | None] = [None] * len(books.workers)
+        self._queued_due = 0.0
         self._run = 0
         self._header = (
             books.origin,
@@ -73,6 +76,9 @@ class Recorder:
         )
         with _no_fork:
             _recorders.add(self)
+            self._flush(
+                Turns(math.inf), last=False
+            )  # now, while no busy worker competes for the GIL
         self._thread.start()
 
     def text(self, text: str) -> int:
@@ -111,23 +117,30 @@ class Recorder:
             self._thread.join()
 
     def _serve(self) -> None:
-        last, queued_due = False, 0.0
+        last, due = False, time.monotonic() + _EVERY
         while not last:
+            if not self._closing:
+                self._hurry.wait(due - time.monotonic())
             self._hurry.clear()
             began, last = time.monotonic(), self._closing
-            try:
-                if last or began >= queued_due:
-                    self._queued = [w.thread_clock.queued() for w in self._books.workers]
-                    queued_due = began + _QUEUED_EVERY
-                self._write(self._collect_states(), last)
-            except Exception as error:
-                self._fail(error)
+            with _no_fork, Turns(min(began, due)) as turns:
+                self._flush(turns, last)
             self._written.set()
-            if not self._closing:
-                self._hurry.wait(began + _EVERY - time.monotonic())
+            due = began + _EVERY
         with _no_fork:
             _recorders.discard(self)
             self._disconnect()
+
+    def _flush(self, turns: Turns, last: bool) -> None:
+        try:
+            if last or time.monotonic() >= self._queued_due:
+                for worker, account in enumerate(self._books.workers):
+                    self._queued[worker] = account.thread_clock.queued()
+                    turns.check()
+                self._queued_due = time.monotonic() + _QUEUED_EVERY
+            self._write(turns, self._collect_states(), last)
+        except Exception as error:
+            self._fail(error)
 
     def _collect_states(self) -> int:
         """Returns the instant up to which they go."""
@@ -143,32 +156,32 @@ class Recorder:
             until = max(until, latest[-1])
         return until
 
-    def _write(self, until: int, last: bool) -> None:
+    def _write(self, turns: Turns, until: int, last: bool) -> None:
         batch, origin = self.tables.waiting(), self._books.origin
         if self._failed:
             for table, count in batch:
                 del table.values[:count]
             return
-        with _no_fork:
-            if self._connection is None:
-                self._connection = _database.open_for_writing(self._path)
-            with self._connection as connection:
-                connection.execute("BEGIN IMMEDIATE")
-                if not self._run:
-                    self._run = (
-                        connection.execute(
-                            "INSERT INTO runs (origin_ns, clock, unix_ns, machine, settings) "
-                            "VALUES (?, ?, ?, ?, ?)",
-                            self._header,
-                        ).lastrowid
-                        or 0
-                    )
-                for table, count in batch:
-                    table.insert(connection, count, self._run, origin)
-                connection.execute(
-                    "UPDATE runs SET until_ns = ?, written_unix_ns = ?, finished = ? WHERE run = ?",
-                    (until - origin, time.time_ns(), last, self._run),
+        if self._connection is None:
+            self._connection = _database.open_for_writing(self._path)
+        with self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if not self._run:
+                self._run = (
+                    connection.execute(
+                        "INSERT INTO runs (origin_ns, clock, unix_ns, machine, settings) "
+                        "VALUES (?, ?, ?, ?, ?)",
+                        self._header,
+                    ).lastrowid
+                    or 0
                 )
+            for table, count in batch:
+                turns.check()
+                table.insert(connection, count, self._run, origin)
+            connection.execute(
+                "UPDATE runs SET until_ns = ?, written_unix_ns = ?, finished = ? WHERE run = ?",
+                (until - origin, time.time_ns(), last, self._run),
+            )
 
     def _fail(self, error: Exception) -> None:
         if not self._failed:

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from stardial._codelet import CPU, CUDA_KINDS, Codelet
+from stardial._codelet import CPU, CUDA_KINDS, Codelet, name_of
 from stardial._coherence import DeviceMemory
 from stardial._data import Data
 from stardial._errors import NoWorkerError
@@ -36,7 +37,13 @@ class Binder:
         elif not callable(fn):
             raise TypeError(f"submit() takes a codelet or a callable, not {type(fn).__name__}")
         else:
-            job = Job(fn, args, kwargs, self._cpus)
+            job = Job(
+                fn.__name__ if type(fn) is FunctionType else name_of(fn),
+                fn,
+                args,
+                kwargs,
+                self._cpus,
+            )
             if not self._cpus:
                 raise NoWorkerError(f"{job.name!r} runs only on a CPU worker, and ncpu is 0")
         for value in job.args:
@@ -72,9 +79,8 @@ class Binder:
         bodies = codelet._bodies
         kinds = bodies.kinds & codelet._places
         mask = self._masks.get(kinds) or self._mask(codelet, kinds)
-        job = Job(bodies.cpu, args, kwargs, mask)
+        job = Job(codelet._name, bodies.cpu, args, kwargs, mask)
         job.accesses = accesses
-        job.label = codelet._name
         job.priority = codelet._priority
         job.flops = codelet._flops
         if mask > self._cpus:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from queue import SimpleQueue
 from typing import Any, Final, TypeAlias
 
-from stardial._codelet import name_of
 from stardial._data import Data, Poison
 from stardial.workers._job import CudaBody, Timing
 
@@ -110,7 +109,7 @@ class Job(Node):
         "flops",
         "inputs",
         "kwargs",
-        "label",
+        "name",
         "operands",
         "poison",
         "priority",
@@ -126,7 +125,12 @@ class Job(Node):
     """Set by the graph; `None` if profiling was off."""
 
     def __init__(
-        self, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], mask: int
+        self,
+        name: str,
+        body: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        mask: int,
     ) -> None:
         # Node's fields are repeated: calling its __init__ would cost a twentieth of a task.
         self.accesses = NO_ACCESSES
@@ -138,7 +142,7 @@ class Job(Node):
         self.body = body
         self.args = args
         self.kwargs = kwargs
-        self.label: str | None = None
+        self.name = name
         self.flops: Callable[..., float] | None = None
         self.cuda: CudaBody | None = None
         self.operands: Operands = ()
@@ -154,10 +158,6 @@ class Job(Node):
         self.timing: Timing | None = None
         self.released: int | None = None
         self.called: tuple[int, int] | None = None
-
-    @property
-    def name(self) -> str:
-        return name_of(self.body) if self.label is None else self.label
 
     @property
     def cancelled(self) -> bool:

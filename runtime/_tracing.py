@@ -5,7 +5,6 @@ The graph forgets a node when it ends, but a profile needs every dependency, met
 """
 
 from collections.abc import Callable
-from types import FunctionType
 
 from stardial._data import Data, brief
 from stardial._modes import READS, WRITES
@@ -61,10 +60,10 @@ class Tracer:
     def task_ended(self, job: Job) -> None:
         if job.submitted is None:
             return
-        text, body, mask, cpus = self._recorder.text, job.body, job.mask, self._cpus
+        text, mask, cpus = self._recorder.text, job.mask, self._cpus
         row = (
             job.number,
-            text(job.label or (body.__name__ if type(body) is FunctionType else job.name)),
+            text(job.name),
             (mask & cpus and ON_CPU) | (mask > cpus and ON_CUDA),
             job.follows or NULL,
             job.submitted,

@@ -199,6 +199,9 @@ def test_a_profile_with_no_tasks(tmp_path):
 
 FORK_JOIN = [*side_by_side(8, 2), T("sum", 0, 40, 5, after=tuple(range(8)))]
 ROUNDS = [*side_by_side(4, 2), ("wait", 0, 20, None), T("work", 0, 27, 10, submit=27)]
+BURST = [  # submitted, then run: all of it under the GIL
+    T("tiny", 0, 10 + n * 0.005, 0.001, submit=n * 0.005, overhead=0.004) for n in range(2000)
+]
 RANKED = [T("short", 0, 30, 10), T("short", 0, 40, 10), T("long", 0, 0, 30, priority=1)]
 BOTH = [T("f", 0, 0, 40, runs_on=3), *(T("f", 1, 10 * n, 10, runs_on=3) for n in range(4))]
 
@@ -213,6 +216,8 @@ BOTH = [T("f", 0, 0, 40, runs_on=3), *(T("f", 1, 10 * n, 10, runs_on=3) for n in
         (chain(5), {"ncpu": 2}, (8, None), 50),
         (ROUNDS, {"ncpu": 2}, (4, None), 10 + 7 + 10),
         (ROUNDS, {"ncpu": 2}, (1, None), 40 + 7 + 10),
+        (side_by_side(80, 8, cpu=2.5), {"ncpu": 8, "cores": 2, "queued": 75}, (2, None), 100),
+        (BURST, {"ncpu": 2}, (8, None), 20),
         (ONE_BY_ONE, {"ncpu": 2}, (8, None), 200),
         (RANKED, {"ncpu": 1}, (2, None), 40),
         (side_by_side(40, 4, cpu=2.5), {"ncpu": 4}, (8, None), 100),  # the GIL

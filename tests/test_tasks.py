@@ -155,7 +155,11 @@ def test_a_task_that_succeeded_drops_its_arguments(rt):
     argument, keyword, result = Gate(), Gate(), Gate()
     Gate.made.clear()
     refs = [weakref.ref(thing) for thing in (argument, keyword, result)]
-    task = rt.submit(lambda *a, **k: None, argument, rt.submit(next, iter([result])), k=keyword)
+    task = rt.submit(
+        functools.partial(lambda *a, **k: None, argument),
+        rt.submit(next, iter([result])),
+        k=keyword,
+    )
     del argument, keyword, result
     task.result()
     rt.shutdown()

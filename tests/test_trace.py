@@ -1,6 +1,7 @@
 """Recording a profile: what it holds, and what it survives."""
 
 import contextlib
+import math
 import shutil
 import signal
 import sqlite3
@@ -20,6 +21,7 @@ from test_laws import Bench, benches
 import stardial as sd
 from stardial import profiling
 from stardial.profiling import Timespec, _recorder
+from stardial.profiling._turns import Turns
 
 
 @pytest.fixture
@@ -180,6 +182,15 @@ def test_a_producer_is_held_back_for_the_writer(path, monkeypatch):
             rt.submit(int).result()
             assert len(rt._recorder.tables.plain_tasks.values) < 2000 + 300 * 18
     assert len(profiling.load(path).tasks) == 2000
+
+
+def test_the_gils_turns_are_shortened_only_for_a_while():
+    usual = sys.getswitchinterval()
+    with Turns(due=math.inf):
+        assert sys.getswitchinterval() == usual
+    with Turns(due=-math.inf):
+        assert sys.getswitchinterval() < usual
+    assert sys.getswitchinterval() == usual
 
 
 def test_after_kill_9_even_a_copy_of_the_one_file_opens(path, tmp_path):

@@ -4,15 +4,13 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
-from typing import Any
 
 from stardial.profiling._account import WorkerAccount
 from stardial.profiling._states import EXECUTING, OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.workers import _blas
-from stardial.workers._job import UNKNOWN, Feed, J
+from stardial.workers._job import SPENT, UNKNOWN, Feed, J
 from stardial.workers._thread import Worker, WorkerThread
 
-_NO_KWARGS: dict[str, Any] = {}
 # The CPU clock tells a body that computes from one that waits for the GIL, at 1 us a reading.
 _WORTH_A_CPU_READING_NS = 100_000
 
@@ -82,7 +80,7 @@ class CpuWorker(WorkerThread[J]):
                 job.timing = (worker_id, pop_start, pop_end, fetched, start, end, end,
                               UNKNOWN, flops, cpu)
                 # fmt: on
-            job.args, job.kwargs = (), _NO_KWARGS
+            job.body, job.args, job.kwargs, job.cuda = SPENT
             owed = finish(job, result, error, 1)
             if owed:
                 self._feed.call_back(owed, switch)

@@ -21,7 +21,7 @@ from stardial.profiling._errors import DeviceError
 from stardial.profiling._preemption import PreemptionWatch
 from stardial.profiling._states import OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.workers._device import Device, Mark, Upload
-from stardial.workers._job import UNKNOWN, CudaBody, Feed, J, Residence
+from stardial.workers._job import SPENT, UNKNOWN, CudaBody, Feed, J, Residence
 from stardial.workers._thread import Worker, WorkerThread, current
 
 _DEPTH = 4
@@ -166,7 +166,7 @@ class CudaWorker(WorkerThread[J]):
         staged = max(staged, span.data_ready or staged)
         ran = span.start, span.end, now, preempted, flops, UNKNOWN
         job.timing = (self.worker.id, pop_start, pop_end, staged, *ran)
-        job.args, job.kwargs = (), {}  # not sooner: the device may have been using them
+        job.body, job.args, job.kwargs, job.cuda = SPENT  # only now is the device done with them
         self._residence.release(job, error is None)
         self._owe(self._feed.finish(job, flight.result, error, 0))
         self._landed += 1

@@ -28,9 +28,11 @@ class Job(Protocol):
     flops: Callable[..., float] | None
     cuda: CudaBody | None
     timing: Timing | None
+    name: str
 
-    @property
-    def name(self) -> str: ...
+
+SPENT: Final[tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any], None]] = id, (), {}, None
+"""What replaces the body, arguments and CUDA body of a job that has run, so that they are freed."""
 
 
 J = TypeVar("J", bound=Job)

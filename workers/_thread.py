@@ -88,7 +88,7 @@ class WorkerThread(Generic[J]):
             if not 0 <= flops < math.inf:
                 raise ValueError(f"{flops} is not a count")
             return flops
-        except Exception as error:
+        except BaseException as error:
             if job.name not in self._bad_flops:
                 self._bad_flops.add(job.name)
                 _log.warning("stardial: the flops of %r are not counted: %r", job.name, error)

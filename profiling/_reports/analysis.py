@@ -125,17 +125,36 @@ class Analysis:
             excuses[kind] = [Spans.union(ready[mine], popped[mine]), *shared]
         return excuses
 
-    @cached_property
+    @property
     def task_cost(self) -> float:
         """The runtime's own time for a typical task, all of it under the GIL."""
+        return self.submit_cost + self.worker_cost
+
+    @cached_property
+    def without_core(self) -> NDArray[np.float64]:
+        """For each task, its share of the time that workers were ready to run but had no core."""
+        tasks, tracks, cores = self.run.tasks, self.tracks("cpu"), self.run.machine["cores"]
+        clocked = (tasks["cpu"] != NEVER) & (self.compiling == 0)
+        off_core = np.where(clocked, self.span - tasks["cpu"], 0)
+        if all(track.queued is not None for track in tracks):
+            share = min(1, sum(track.queued or 0 for track in tracks) / max(1, off_core.sum()))
+        else:  # the kernel does not say, but cores that were full leave one explanation
+            full = tasks["cpu"][clocked].sum() > 0.8 * cores * self.running(clocked).total
+            share = full and len(tracks) > cores
+        return np.asarray(off_core * float(share))
+
+    @cached_property
+    def submit_cost(self) -> float:
+        """A longer gap between submissions than this is the program's own doing."""
+        gaps = np.diff(np.sort(self.run.tasks["submit"]))
+        return min(median(gaps), 3 * self.worker_cost)
+
+    @cached_property
+    def worker_cost(self) -> float:
+        """Taking a typical task, and releasing it."""
         tasks, ran = self.run.tasks, self.run.ran
-        if ran.sum() < 2:
-            return 0.0
-        taking = median((tasks["popped"] - tasks["pop"])[ran])
-        releasing = median((tasks["released"] - tasks["end"])[ran])
-        # A longer gap between submissions is the program's own doing.
-        submitting = min(median(np.diff(np.sort(tasks["submit"]))), 3 * (taking + releasing))
-        return taking + releasing + submitting
+        taking, releasing = tasks["popped"] - tasks["pop"], tasks["released"] - tasks["end"]
+        return median(taking[ran]) + median(releasing[ran])
 
     @cached_property
     def gil_bound(self) -> NDArray[np.bool_]:

@@ -11,7 +11,7 @@ from stardial.profiling._reports.analysis import Analysis, median
 from stardial.profiling._reports.evidence import Evidence
 from stardial.profiling._reports.spans import Spans
 from stardial.profiling._reports.words import count, duration, share, size
-from stardial.profiling._run import NEVER, Ints, Rows, Run
+from stardial.profiling._run import Ints, Rows, Run
 from stardial.profiling._states import COMPILING, PREEMPTED, SLEEPING
 
 _WORTH_SAYING = 0.03  # of the makespan
@@ -116,21 +116,13 @@ def gil_bound(seen: Evidence) -> _Found:
 
 
 def oversubscribed(seen: Evidence) -> _Found:
-    analysis, tracks = seen.analysis, seen.analysis.tracks("cpu")
-    rows = np.flatnonzero((seen.tasks["cpu"] != NEVER) & (analysis.compiling == 0))
-    if not len(rows):
-        return
-    cores, cpu = seen.run.machine["cores"], seen.tasks["cpu"][rows].sum()
-    off_core = analysis.span[rows].sum() - cpu
-    if all(track.queued is not None for track in tracks):
-        queued = min(off_core, sum(track.queued or 0 for track in tracks))
-    else:  # the kernel does not say, but cores that were full leave one explanation
-        full = len(tracks) > cores and cpu > 0.8 * cores * analysis.running(rows).total
-        queued = off_core if full else 0
+    tracks, cores = seen.analysis.tracks("cpu"), seen.run.machine["cores"]
+    queued = seen.analysis.without_core.sum()
+    name = _most(seen.run, seen.analysis.without_core)
     cure = "Look for other busy processes, a CPU quota, or bodies with threads of their own."
     message = (
         f"{count(len(tracks), 'CPU worker')} on {count(cores, 'core')} spent {duration(queued)} "
-        f"ready to run but without a core, mostly in '{_most(seen.run, analysis.span, rows)}'. "
+        f"ready to run but without a core, mostly in '{name}'. "
         + (f"Use at most ncpu={cores}." if len(tracks) > cores else cure)
     )
     yield queued * seen.weights["cpu"], message

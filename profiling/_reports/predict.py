@@ -71,14 +71,14 @@ def _assumptions(analysis: Analysis, replay: Replay, cpus: int) -> list[str]:
         f"The runtime takes {duration(replay.overhead)} a task under the GIL (as measured), and a "
         f"sleeping thread {duration(replay.wake)} to wake ({source})."
     ]
-    if cpus > cores:
-        said.append(f"Each CPU worker has its own core, though the recorded machine had {cores}.")
+    if cpus > cores or analysis.without_core.sum() > 0.1 * analysis.span.sum():
+        said.append(f"Each CPU worker has a core to itself; the recorded machine had {cores}.")
     if 0 < analysis.on_gpu.sum() < run.ran.sum():
         said.append("A task on the other kind of worker takes its codelet's median there.")
     if unmeasured:
         said.append(f"These stay on the only kind of worker that has run them: {unmeasured}.")
-    if analysis.gil_bound.any():
-        said.append("The bodies that held the GIL still take turns.")
+    if analysis.gil_bound.any() or replay.costs.tiny.any():
+        said.append("The bodies that held the GIL, or are too brief to give it up, take turns.")
     if analysis.compiling.any():
         said.append("Each compilation happens once, and takes as long as it did.")
     if analysis.preempted.any():

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stardial.profiling._errors import StardialError
 from stardial.profiling._recorder import ON_CPU, ON_CUDA
@@ -20,6 +21,8 @@ from stardial.profiling._states import SLEEPING
 
 _WAIT_ALL, _JOIN = map(STEP_KINDS.index, ("wait_all", "join"))
 _KINDS = (ON_CUDA, ON_CPU)  # in the order in which the runtime wakes them
+_TINY_NS = 30_000
+_LONGEST_STALL_NS = 50_000_000
 _ENOUGH_WAKES = 20
 _USUAL_WAKE_NS = 60_000  # a virtual machine's; the prediction says when it assumes this
 
@@ -29,7 +32,18 @@ class Costs:
 
     def __init__(self, analysis: Analysis, workers: dict[int, int]) -> None:
         run, tasks = analysis.run, analysis.run.tasks
-        own = np.where(analysis.gil_bound, tasks["cpu"], analysis.executing)
+        own = np.where(
+            analysis.gil_bound,
+            tasks["cpu"],
+            analysis.executing - analysis.without_core.astype(np.int64),
+        )
+        # Tiny bodies keep the GIL, and the longer ones among them were only waiting for it.
+        self.tiny = np.zeros(len(tasks), bool)
+        for name, kind, rows in analysis.groups:
+            if kind == "cpu" and analysis.medians[name, kind] < _TINY_NS:
+                self.tiny[rows] = True
+                stalled = rows[(own[rows] > _TINY_NS) & (own[rows] < _LONGEST_STALL_NS)]
+                own[stalled] = round(analysis.medians[name, kind])
         own = own + analysis.waiting + tasks["callback"]
         self.time = {kind: np.full(len(tasks), float(NEVER)) for kind in _KINDS}
         self.compiling: dict[tuple[int, int], float] = {}
@@ -63,17 +77,15 @@ class Replay:
         tasks, steps, ran = run.tasks, run.steps, run.ran
         workers = {ON_CPU: ncpu, ON_CUDA: ncuda}
         self.costs = costs = Costs(analysis, workers)
-        self.overhead = median(
-            (tasks["popped"] - tasks["pop"] + tasks["released"] - tasks["end"])[ran]
-        )
-        self.measured_wake = _wake_latency(analysis)
+        self.overhead, self._submit_cost = analysis.worker_cost, analysis.submit_cost
+        self.measured_wake = _wake_latency(analysis, run.ran & ~costs.tiny)
         self.wake = _USUAL_WAKE_NS if self.measured_wake is None else self.measured_wake
 
         # Memoryviews: they index at a list's speed, and take an array's room.
         self._time = {kind: times.data for kind, times in costs.time.items()}
         self._kinds = np.asarray(costs.kinds, np.int64).data
         self._name = tasks["name"].copy().data
-        self._holds_gil = analysis.gil_bound.data
+        self._holds_gil = (analysis.gil_bound | costs.tiny).data
         ranked = run.settings["sched"] != "eager"
         self._rank = (-tasks["priority"] * ranked).data
         self._task, self._step = graph.task.data, graph.step.data
@@ -125,6 +137,8 @@ class Replay:
         if step == NEVER and self._first_submit is None:
             self._first_submit = self._now
             self._gil_free = self._now + self._start_up - self.wake - self.overhead
+        elif step == NEVER and self._now > (self._first_submit or 0) + self._start_up:
+            self._gil_free = max(self._gil_free, self._now - self._submit_cost) + self._submit_cost
         if kind == _WAIT_ALL and self._unfinished:
             self._waiting_for_all = node
             return
@@ -165,9 +179,12 @@ class Replay:
         node = heapq.heappop(queue)[2]
         task = self._task[node]
         time = self._time[kind][task]
-        wants_gil = self._now + delay
-        # A thread that finds the GIL taken sleeps, and must be woken when it is free.
-        has_gil = wants_gil if wants_gil >= self._gil_free else self._gil_free + self.wake
+        keeps_gil = kind == ON_CPU and self._holds_gil[task]
+        has_gil = self._now if keeps_gil else self._now + delay
+        if has_gil < self._gil_free:
+            # A thread that finds the GIL taken sleeps, and must be woken when it is free. Bodies
+            # that keep it simply follow one another on the thread that has it.
+            has_gil = self._gil_free if keeps_gil else self._gil_free + self.wake
         start = self._gil_free = has_gil + self.overhead
         codelet = self._name[task], kind
         if codelet not in self._compiled:
@@ -175,7 +192,7 @@ class Replay:
                 self._compiler_free = max(start, self._compiler_free) + compiling
             self._compiled[codelet] = self._compiler_free if compiling else 0
         start = max(start, self._compiled[codelet])
-        if kind == ON_CPU and self._holds_gil[task]:
+        if keeps_gil:
             self._gil_free += time
         self._running_on[node] = kind
         self._at(start + time, self._finish, node)
@@ -196,11 +213,11 @@ class Replay:
                 self._submit_node(waiting)
 
 
-def _wake_latency(analysis: Analysis) -> float | None:
+def _wake_latency(analysis: Analysis, usable: NDArray[np.bool_]) -> float | None:
     """From a task's being ready to its being taken by a sleeper, if that happened often enough."""
     tasks, latencies = analysis.run.tasks, [np.zeros(0, np.int64)]
     submits = np.sort(tasks["submit"])
-    for worker, rows in split_by(tasks["worker"], np.flatnonzero(analysis.run.ran)):
+    for worker, rows in split_by(tasks["worker"], np.flatnonzero(usable)):
         sleep = Spans.of_state(analysis.run.workers[worker], SLEEPING)
         ready, pop = (
             tasks[f][rows[np.isin(tasks["pop"][rows], sleep.ends)]] for f in ("ready", "pop")
