@@ -62,8 +62,8 @@ class Store:
                 self._waits.until_done(retirement, None, f"the last tasks on {clash.data.name!r}")
             elif collected:
                 raise ValueError(
-                    f"this array overlaps the memory of handle {clash.data.name!r}; "
-                    "use that handle, partition it, or unregister it first"
+                    f"this array overlaps the memory of handle {clash.data.name!r}; use that "
+                    "handle, unregister it, or drop every reference to it and its parts"
                 )
             else:
                 gc.collect()  # nothing but a reference cycle may be keeping it
