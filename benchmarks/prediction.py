@@ -23,9 +23,10 @@ import matrices
 import stencil
 from threadpoolctl import threadpool_limits
 
-PROGRAMS = {  # as the examples run by default
+PROGRAMS = {  # the first two as the examples run by default
     "cholesky": lambda rt: cholesky.factorise(rt, matrices.make(4096), 512),
     "stencil": lambda rt: stencil.simulate(rt, 2048, 8, 100),
+    "stencil 4k": lambda rt: stencil.simulate(rt, 4096, 8, 50),  # too large for any cache
 }
 
 

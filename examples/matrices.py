@@ -59,7 +59,7 @@ def _read_matrix_market(path):
         text = "".join(" ".join(words) + "\n" for words in map(str.split, file) if words).lower()
     text = text.replace("%%matrixmarket", "%%MatrixMarket", 1)
     _check_shape(scipy.io.mminfo(io.StringIO(text))[:2])  # before SciPy allocates it
-    return scipy.io.mmread(io.StringIO(text))
+    return scipy.io.mmread(io.StringIO(text), spmatrix=False)
 
 
 def _check_shape(shape):

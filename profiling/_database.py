@@ -97,7 +97,9 @@ def _size(path: Path) -> int:
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(uri, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(
+        uri, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True
+    )
 
 
 def _pragma(connection: sqlite3.Connection, name: str) -> int:

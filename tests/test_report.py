@@ -189,6 +189,20 @@ def test_a_healthy_run_has_no_findings(tmp_path, schedule, machine):
     assert write(tmp_path / "p", schedule, **machine).report()["findings"] == []
 
 
+def test_a_finding_never_costs_more_than_its_cause_took(tmp_path):
+    """The GPU's own loss and the others' wait for it are the same time."""
+    slow = [T("lib", 1, 0, 100, runs_on=3), T("lib", 1, 100, 1, (0,), runs_on=3)]
+    slow.append(T("lib", 0, 101, 100, (1,), runs_on=3))
+    findings = write(tmp_path / "p", slow, ncpu=1, ncuda=1).report()["findings"]
+    assert [f["cost_ns"] for f in findings if f["kind"] == "compilation"] == [99 * MS]
+
+
+def test_a_prediction_says_what_it_cannot_know(tmp_path):
+    said = " ".join(predict(write(tmp_path / "p", chain(2), ncpu=2)._runs, 1, 1)["assumptions"])
+    assert "No task ran on a GPU" in said
+    assert "BLAS" in said
+
+
 def test_a_profile_with_no_tasks(tmp_path):
     sd.Runtime(ncpu=1, ncuda=0, trace=tmp_path / "p").shutdown()
     profile = profiling.load(tmp_path / "p")

@@ -58,6 +58,10 @@ class Evidence:
     def average(self, of: Callable[[Track], float]) -> float:
         return sum(self.weights[track.kind] * of(track) for track in self.run.workers)
 
+    def total(self, state: int) -> int:
+        """Over all workers: no more than this can be saved."""
+        return sum(Spans.of_state(track, state).total for track in self.run.workers)
+
     def state(self, state: int) -> float:
         window = self.analysis.start, self.analysis.end
         return self.average(lambda track: Spans.of_state(track, state).clipped(*window).total)
@@ -161,7 +165,7 @@ class Evidence:
     @cached_property
     def data_wait(self) -> tuple[float, float]:
         """The time lost waiting for data: for eviction's copies, and for the rest."""
-        lost = self.state(WAITING) + self.blame["waiting"]
+        lost = min(self.state(WAITING) + self.blame["waiting"], self.total(WAITING))
         transfers = self.run.transfers
         times = transfers["end"] - transfers["start"]
         if not times.sum():

@@ -134,13 +134,15 @@ def compilation(seen: Evidence) -> _Found:
         f"Numba compiled during the run, mostly for '{_most(seen.run, compiling)}'. "
         "Use cache=True, or call the function once before the part that you time."
     )
-    yield max(seen.state(COMPILING) + seen.blame["compiling"], compiling[seen.path].sum()), message
+    cost = min(seen.state(COMPILING) + seen.blame["compiling"], seen.total(COMPILING))
+    yield max(cost, compiling[seen.path].sum()), message
     message = (
         f"First tasks on the GPU took {duration(seen.warming.sum())} longer than usual, mostly "
         f"'{_most(seen.run, seen.warming)}', as when CuPy compiles or a library starts up. "
         "Run each codelet once before the part that you time."
     )
-    yield seen.warming.sum() * seen.weights["cuda"] + seen.blame["warming"], message
+    cost = seen.warming.sum() * seen.weights["cuda"] + seen.blame["warming"]
+    yield min(cost, seen.warming.sum()), message
 
 
 def transfer_bound(seen: Evidence) -> _Found:
@@ -196,7 +198,7 @@ def gpu_unused(seen: Evidence) -> _Found:
 
 def gpu_shared(seen: Evidence) -> _Found:
     analysis, gpus = seen.analysis, seen.analysis.tracks("cuda")
-    if lost := sum(Spans.of_state(gpu, PREEMPTED).total for gpu in gpus):
+    if lost := seen.total(PREEMPTED):
         message = (
             f"Another process held the GPU for {share(lost, analysis.span[analysis.on_gpu].sum())} "
             f"of the time inside tasks, mostly '{_most(seen.run, analysis.preempted)}'. Find it "

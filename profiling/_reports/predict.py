@@ -37,7 +37,7 @@ def predict(runs: Sequence[Run], ncpu: int | None, ncuda: int | None) -> dict[st
             shift = predicted_end - recorded_end
         recorded_end = max(recorded_end, start + analysis.makespan)
         predicted_end = max(predicted_end, start + shift + replay.makespan())
-        assumptions += _assumptions(analysis, replay, cpus)
+        assumptions += _assumptions(analysis, replay, cpus, gpus)
     if len(runs) > 1:
         assumptions.append("Each run gets these workers; runs that overlapped would overlap again.")
     return {
@@ -62,7 +62,7 @@ def sections(prediction: Mapping[str, Any]) -> list[Section]:
     return [Section("Prediction", [headline]), Section("It assumes", assumptions)]
 
 
-def _assumptions(analysis: Analysis, replay: Replay, cpus: int) -> list[str]:
+def _assumptions(analysis: Analysis, replay: Replay, cpus: int, gpus: int) -> list[str]:
     run = analysis.run
     cores = run.machine["cores"]
     unmeasured = ", ".join(f"'{name}'" for name in sorted(replay.costs.unmeasured)[:5])
@@ -73,6 +73,15 @@ def _assumptions(analysis: Analysis, replay: Replay, cpus: int) -> list[str]:
     ]
     if cpus > cores or analysis.without_core.sum() > 0.1 * analysis.span.sum():
         said.append(f"Each CPU worker has a core to itself; the recorded machine had {cores}.")
+    if (cpus == 1) != (len(analysis.tracks("cpu")) == 1) and cpus:
+        said.append(
+            "BLAS has as many threads as it had, though a lone CPU worker is left all of them "
+            "and several get one each."
+        )
+    if gpus and not analysis.on_gpu.any():
+        said.append(
+            "No task ran on a GPU, so its time there is unknown and CUDA workers stay idle."
+        )
     if 0 < analysis.on_gpu.sum() < run.ran.sum():
         said.append("A task on the other kind of worker takes its codelet's median there.")
     if unmeasured:
