@@ -8,7 +8,6 @@ If writing fails, there is one warning, and the events are dropped from then on.
 
 import json
 import logging
-import math
 import os
 import sqlite3
 import threading
@@ -76,9 +75,8 @@ class Recorder:
         )
         with _no_fork:
             _recorders.add(self)
-            self._flush(
-                Turns(math.inf), last=False
-            )  # now, while no busy worker competes for the GIL
+            with Turns(time.monotonic()) as turns:  # now, while no worker competes for the GIL
+                self._flush(turns, last=False)
         self._thread.start()
 
     def text(self, text: str) -> int:
@@ -176,8 +174,9 @@ class Recorder:
                     or 0
                 )
             for table, count in batch:
-                turns.check()
-                table.insert(connection, count, self._run, origin)
+                for statement in table.statements(connection, count, self._run, origin):
+                    turns.check()
+                    connection.execute(*statement)
             connection.execute(
                 "UPDATE runs SET until_ns = ?, written_unix_ns = ?, finished = ? WHERE run = ?",
                 (until - origin, time.time_ns(), last, self._run),

@@ -6,6 +6,7 @@ rows go in by the thousand, as the parameters of one statement, which also does 
 
 import math
 import sqlite3
+from collections.abc import Iterator
 from typing import Any, Final
 
 NULL: Final = math.nan
@@ -35,8 +36,10 @@ class Table:
         self.values: list[Any] = []
         self.add = self.values.extend  # one call into C, so rows never interleave
 
-    def insert(self, connection: sqlite3.Connection, count: int, run: int, origin: int) -> None:
-        """Store and forget the first `count` values."""
+    def statements(
+        self, connection: sqlite3.Connection, count: int, run: int, origin: int
+    ) -> Iterator[tuple[str, list[Any]]]:
+        """The SQL and parameters that store the first `count` values, which are forgotten."""
         limit = min(_MAX_PARAMETERS, connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))
         most = limit // self.width
         while count:
@@ -48,7 +51,7 @@ class Table:
             if rows not in self._statements:
                 self._statements[rows] = self._statement(rows, run, origin)
             part += [NULL] * (rows * self.width - len(part))
-            connection.execute(self._statements[rows], part)
+            yield self._statements[rows], part
 
     def _statement(self, rows: int, run: int, origin: int) -> str:
         columns = self._columns.format(origin=f"({origin:d})", **self._places)

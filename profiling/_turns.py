@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Self
 
-_LATE = 0.04  # seconds
+_LATE = 0.05  # seconds
 _SHORT_TURN = 0.0002
 
 
@@ -23,8 +23,10 @@ class Turns:
         return self
 
     def check(self) -> None:
-        usual = sys.getswitchinterval()
-        if self._usual is None and usual > _SHORT_TURN and time.monotonic() > self._late_at:
+        """Call it between steps. One slow step means a crowd; many quick ones do not."""
+        now, usual = time.monotonic(), sys.getswitchinterval()
+        late, self._late_at = now > self._late_at, now + _LATE
+        if late and self._usual is None and usual > _SHORT_TURN:
             sys.setswitchinterval(_SHORT_TURN)
             self._usual, self._short = usual, sys.getswitchinterval()
 

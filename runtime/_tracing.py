@@ -64,7 +64,7 @@ class Tracer:
         row = (
             job.number,
             text(job.name),
-            (mask & cpus and ON_CPU) | (mask > cpus and ON_CUDA),
+            ON_CPU if mask <= cpus else ON_CUDA | (mask & cpus and ON_CPU),
             job.follows or NULL,
             job.submitted,
             job.push_start,

@@ -151,7 +151,8 @@ def write(path, schedule, ncpu, ncuda=0, *, cores=8, queued=0, copies=(), sched=
     header = until, json.dumps(machine(cores)), json.dumps({"sched": sched})
     connection.execute("INSERT INTO runs VALUES (1, 0, NULL, 0, ?, 0, 1, ?, ?)", header)
     for table, count in tables.waiting():
-        table.insert(connection, count, 1, 0)
+        for statement in table.statements(connection, count, 1, 0):
+            connection.execute(*statement)
     _database.close(connection)
     return load(path)
 
