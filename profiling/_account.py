@@ -107,8 +107,9 @@ class WorkerAccount:
             self._totals[self._state] += now - self._since
             self._since = now
             self._state = state
-            if self.log is not None and self.enabled:
-                self.log.enter(now, state)
+            if (log := self.log) is not None and self.enabled:
+                log.entries.append((now - log.since) * 10 + log.state)
+                log.since, log.state = now, state
         return now
 
     def end_task(self, flops: float) -> int:
@@ -119,8 +120,9 @@ class WorkerAccount:
             self._since = now
             self._state = OVERHEAD
             self._tasks += 1
-            if self.log is not None and self.enabled:
-                self.log.enter(now, OVERHEAD)
+            if (log := self.log) is not None and self.enabled:
+                log.entries.append((now - log.since) * 10 + log.state)
+                log.since, log.state = now, OVERHEAD
             if flops and self.enabled:
                 self._flops += flops
         return now

@@ -45,7 +45,7 @@ class Recorder:
     def __init__(self, path: Path) -> None:
         """Raises `ProfileError` for a path that is wrong; a disk that fails is only warned of."""
         self.tables = Tables()
-        self._texts: dict[str, int] = {}
+        self.known_texts: dict[str, int] = {}
         self._text_count = 0
         self._text_lock = threading.Lock()
         self._path = path.absolute()
@@ -81,14 +81,14 @@ class Recorder:
 
     def text(self, text: str) -> int:
         """The id under which a name or a message is stored."""
-        known = self._texts.get(text)
+        known = self.known_texts.get(text)
         if known is None:
             with self._text_lock:
-                if len(self._texts) >= _MAX_TEXTS:
-                    self._texts = {}
+                if len(self.known_texts) >= _MAX_TEXTS:
+                    self.known_texts.clear()
                 known = self._text_count = self._text_count + 1
                 self.tables.texts.add((known, _storable(text)))
-                self._texts[text] = known
+                self.known_texts[text] = known
         return known
 
     def transfer(

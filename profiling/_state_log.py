@@ -13,23 +13,23 @@ class Drained(NamedTuple):
 
 
 class StateLog:
-    """Under its account's lock."""
+    """Under its account's lock. `WorkerAccount`'s hot path does what `enter` does, inline."""
 
-    __slots__ = ("_entries", "_since", "_start", "_state")
+    __slots__ = ("_start", "entries", "since", "state")
 
     def __init__(self, now: int, state: int) -> None:
-        self._start = self._since = now
-        self._state = state
-        self._entries: list[int] = []
+        self._start = self.since = now
+        self.state = state
+        self.entries: list[int] = []
 
     def enter(self, now: int, state: int) -> None:
-        if state != self._state:
-            if now != self._since:
-                self._entries.append((now - self._since) * 10 + self._state)
-                self._since = now
-            self._state = state
+        if state != self.state:
+            if now != self.since:
+                self.entries.append((now - self.since) * 10 + self.state)
+                self.since = now
+            self.state = state
 
     def drain(self, until: int) -> Drained:
-        drained = Drained(self._start, self._entries, self._state, self._since, until)
-        self._start, self._entries = self._since, []
+        drained = Drained(self._start, self.entries, self.state, self.since, until)
+        self._start, self.entries = self.since, []
         return drained

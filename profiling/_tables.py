@@ -12,7 +12,7 @@ from typing import Any, Final
 NULL: Final = math.nan
 """SQLite stores it as NULL, and Python binds it ten times as fast as `None`."""
 
-_MAX_PARAMETERS = 1 << 15
+_MAX_ROWS = 1024  # in a statement; preparing one costs 10 us a row
 _TASK_FIELDS = "id name runs_on follows submit ready pushed released"
 _TIMING_FIELDS = "worker pop popped acquired start end release preempted flops cpu"
 _TASK_COLUMNS = """{id}, {name}, {runs_on}, {priority}, {outcome}, {error}, {follows}, {worker},
@@ -40,14 +40,14 @@ class Table:
         self, connection: sqlite3.Connection, count: int, run: int, origin: int
     ) -> Iterator[tuple[str, list[Any]]]:
         """The SQL and parameters that store the first `count` values, which are forgotten."""
-        limit = min(_MAX_PARAMETERS, connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER))
-        most = limit // self.width
+        limit = connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        most = min(_MAX_ROWS, limit // self.width)
         while count:
             part = self.values[: min(count, most * self.width)]
             del self.values[: len(part)]
             count -= len(part)
             # Few sizes, padded with NULL rows, so that few statements are ever prepared.
-            rows = min(most, 1 << (len(part) // self.width - 1).bit_length())
+            rows = min(most, 4 ** math.ceil((len(part) // self.width - 1).bit_length() / 2))
             if rows not in self._statements:
                 self._statements[rows] = self._statement(rows, run, origin)
             part += [NULL] * (rows * self.width - len(part))

@@ -132,7 +132,7 @@ SELECT run, worker_id, name AS state, end_ns - duration AS start_ns, end_ns
 FROM (
     SELECT run, worker_id, value % 10 AS code, value / 10 AS duration,
         start_ns + sum(value / 10) OVER (PARTITION BY c.rowid ORDER BY key) AS end_ns
-    FROM state_chunks AS c, json_each(intervals)
+    FROM state_chunks AS c, json_each(intervals) WHERE value >= 10
     UNION ALL
     SELECT run, worker_id, last_state, last_end_ns - last_start_ns, last_end_ns
     FROM workers WHERE last_end_ns > last_start_ns

@@ -60,10 +60,10 @@ class Tracer:
     def task_ended(self, job: Job) -> None:
         if job.submitted is None:
             return
-        text, mask, cpus = self._recorder.text, job.mask, self._cpus
+        recorder, mask, cpus = self._recorder, job.mask, self._cpus
         row = (
             job.number,
-            text(job.name),
+            recorder.known_texts.get(job.name) or recorder.text(job.name),
             ON_CPU if mask <= cpus else ON_CUDA | (mask & cpus and ON_CPU),
             job.follows or NULL,
             job.submitted,
@@ -77,7 +77,7 @@ class Tracer:
         outcome, error = SUCCEEDED, NULL
         if job.error is not None:
             outcome = CANCELLED if job.cancelled else FAILED
-            error = NULL if job.cancelled else text(brief(job.error))
+            error = NULL if job.cancelled else recorder.text(brief(job.error))
         self._tables.tasks.add((*row, job.priority, outcome, error, *(job.called or _NOT_CALLED)))
 
     def step_ended(self, step: Step) -> None:
