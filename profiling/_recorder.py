@@ -29,7 +29,7 @@ ON_CUDA: Final = 2
 
 _EVERY = 0.25  # seconds
 _QUEUED_EVERY = 2.0  # reading it gives up the GIL once for each worker
-_BACKLOG = 200_000  # values: about 10,000 tasks
+_BACKLOG = 36_000  # values: about 2,000 tasks, which are then still in the cache
 _MAX_TEXTS = 100_000  # remembered; a text that was forgotten is simply stored again
 _MAX_TEXT_LENGTH = 1000
 

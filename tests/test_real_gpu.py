@@ -62,6 +62,33 @@ def test_a_body_that_forgets_its_stream_is_still_ordered_and_timed(watched, benc
     assert x.get() == pytest.approx(500, rel=1e-3)
 
 
+def test_a_device_array_that_a_body_returned_outlives_the_runtime(watched):
+    make = sd.codelet(where="cuda")(lambda: cuda.to_device(np.ones(4), stream=sd.current_stream()))
+    array = watched.submit(make).result()
+    watched.shutdown()
+    assert array.copy_to_host().tolist() == [1, 1, 1, 1]
+
+
+def test_a_cooperative_kernel_that_needs_the_whole_card_gets_it(watched):
+    import cupy
+
+    source = """#include <cooperative_groups.h>
+    extern "C" __global__ void meet(int *x) {
+        atomicAdd(x, 1);
+        cooperative_groups::this_grid().sync();
+    }"""
+    meet = cupy.RawKernel(source, "meet", enable_cooperative_groups=True)
+    card = cuda.get_current_device()
+    threads = card.MULTIPROCESSOR_COUNT * card.MAX_THREADS_PER_MULTIPROCESSOR
+    body = sd.codelet(sd.RW, where="cuda", arrays="cupy")(
+        lambda x: meet((threads // 256,), (256,), (x,))
+    )
+    x = watched.register(np.zeros(1, np.int32))
+    for _ in range(3):
+        print("span", span(watched.submit(body, x)) / MS)
+    assert x.get() == 3 * threads
+
+
 def test_the_users_own_pinned_array(watched):
     array = cuda.pinned_array((1024, 1024), np.int64)
     array[...] = 1

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import uuid
+from collections import defaultdict
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -18,6 +19,9 @@ from stardial.workers._events import Events
 
 _SHARE = 0.9  # of the free memory; the rest is for bodies' temporaries and libraries' workspaces
 
+# A compute stream is never destroyed: a device array that a body returned may be bound to it.
+_spare_streams: defaultdict[int, list[Any]] = defaultdict(list)
+
 
 class Gpu:
     def __init__(self, index: int, clock: Clock) -> None:
@@ -30,7 +34,11 @@ class Gpu:
             self.capacity = int(check(cu.cuMemGetInfo())[0] * _SHARE)
             # This one is a blocking stream, so a body that forgets `stream=` and launches on
             # the default stream is still ordered and timed.
-            self._compute = compute = check(cu.cuStreamCreate(0))
+            try:
+                compute = _spare_streams[index].pop()
+            except IndexError:
+                compute = check(cu.cuStreamCreate(0))
+            self._compute = compute
             self.stream = _numba.wrap_stream(int(compute))
             self._events = Events(clock)
             self._uploads = Uploads(self._events)
@@ -110,4 +118,4 @@ class Gpu:
             self._uploads.close()
             self._downloads.close()
             self._events.close()
-            cu.cuStreamDestroy(self._compute)
+        _spare_streams[self._index].append(self._compute)
