@@ -124,6 +124,13 @@ class Run:
         return first, max(first, int(self.tasks["end"].max()))
 
     @cached_property
+    def copies(self) -> dict[tuple[int, int], Rows]:
+        """The transfers of each bus that carried any, by (src, dst) in order."""
+        src, dst = self.transfers["src"], self.transfers["dst"]
+        buses = np.unique(self.transfers[["src", "dst"]]).tolist()
+        return {(a, b): self.transfers[(src == a) & (dst == b)] for a, b in buses}
+
+    @cached_property
     def graph(self) -> "Graph":
         return Graph(self)
 

@@ -13,7 +13,11 @@ class Drained(NamedTuple):
 
 
 class StateLog:
-    """Under its account's lock. `WorkerAccount`'s hot path does what `enter` does, inline."""
+    """Under its account's lock.
+
+    `WorkerAccount`'s hot path appends entries itself, without `enter`'s checks, so an entry may be
+    empty or repeat a state. Readers skip the empty ones.
+    """
 
     __slots__ = ("_start", "entries", "since", "state")
 

@@ -63,7 +63,7 @@ class Table:
 
 
 class Tables:
-    """One run's buffers. Times are on the run's clock; `follows` is one id, a JSON list."""
+    """One run's buffers. Times are on the run's clock; `follows` is one id or a JSON list."""
 
     def __init__(self) -> None:
         # Most tasks succeed, with no priority and no callback, and so have five values fewer.

@@ -113,8 +113,7 @@ class _Timeline:
             self.lanes.append({"name": printable(run.label + track.name), "rows": rows})
 
     def _add_buses(self, run: Run) -> None:
-        for src, dst in sorted(set(run.transfers[["src", "dst"]].tolist())):
-            copies = run.transfers[(run.transfers["src"] == src) & (run.transfers["dst"] == dst)]
+        for (src, dst), copies in run.copies.items():
             # One stream carries them; a refresh of the clock map can make two overlap slightly.
             ends = np.minimum(copies["end"], np.r_[copies["start"][1:], copies["end"][-1]])
             row = self._row(

@@ -19,7 +19,7 @@ from stardial.profiling._reports.spans import Spans
 from stardial.profiling._run import BLOCKING_STEPS, NEVER, STEP_KINDS
 from stardial.profiling._states import SLEEPING
 
-_WAIT_ALL, _JOIN = map(STEP_KINDS.index, ("wait_all", "join"))
+_WAIT_ALL = STEP_KINDS.index("wait_all")
 _KINDS = (ON_CUDA, ON_CPU)  # in the order in which the runtime wakes them
 _TINY_NS = 30_000
 _LONGEST_STALL_NS = 50_000_000
@@ -133,20 +133,24 @@ class Replay:
 
     def _submit_node(self, node: int) -> None:
         step = self._step[node]
-        kind = _JOIN if step == NEVER else self._steps[step][0]
         if step == NEVER and self._first_submit is None:
             self._first_submit = self._now
             self._gil_free = self._now + self._start_up - self.wake - self.overhead
         elif step == NEVER and self._now > (self._first_submit or 0) + self._start_up:
             self._gil_free = max(self._gil_free, self._now - self._submit_cost) + self._submit_cost
-        if kind == _WAIT_ALL and self._unfinished:
+        if step != NEVER and self._steps[step][0] == _WAIT_ALL and self._unfinished:
             self._waiting_for_all = node
             return
-        self._unfinished += kind >= BLOCKING_STEPS
+        waits = self._program_waits_in(node)
+        self._unfinished += not waits
         self._unblock(node)
         self._dispatch(self.wake)
-        if kind >= BLOCKING_STEPS:
+        if not waits:
             self._continue_program(node + 1)
+
+    def _program_waits_in(self, node: int) -> bool:
+        step = self._step[node]
+        return step != NEVER and bool(self._steps[step][0] < BLOCKING_STEPS)
 
     def _unblock(self, node: int) -> None:
         self._blockers[node] -= 1
@@ -154,9 +158,9 @@ class Replay:
             return
         task = self._task[node]
         if task == NEVER:
-            kind, _, ready, end = self._steps[self._step[node]]
+            _, _, ready, end = self._steps[self._step[node]]
             self._at(self._now + end - ready, self._finish, node)
-            if kind < BLOCKING_STEPS:
+            if self._program_waits_in(node):
                 self._recorded = max(self._recorded, ready)
                 self._continue_program(node + 1)
         elif kinds := self._kinds[task]:
@@ -205,8 +209,7 @@ class Replay:
             self._last_end = self._now
             self._asleep[kind] += not self._start_next(kind, 0)
         self._dispatch(self.wake)
-        step = self._step[node]
-        if step == NEVER or self._steps[step][0] >= BLOCKING_STEPS:
+        if not self._program_waits_in(node):
             self._unfinished -= 1
             if not self._unfinished and self._waiting_for_all is not None:
                 waiting, self._waiting_for_all = self._waiting_for_all, None

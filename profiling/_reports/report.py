@@ -124,7 +124,7 @@ def _buses(run: Run) -> list[dict[str, Any]]:
     buses = []
     for gpu in range(1, 1 + sum(track.kind == "cuda" for track in run.workers)):
         for src, dst in ((0, gpu), (gpu, 0)):
-            copies = run.transfers[(run.transfers["src"] == src) & (run.transfers["dst"] == dst)]
+            copies = run.copies.get((src, dst), run.transfers[:0])
             nbytes, time = int(copies["nbytes"].sum()), int((copies["end"] - copies["start"]).sum())
             buses.append(
                 {

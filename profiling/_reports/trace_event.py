@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from stardial.profiling._recorder import FAILED
-from stardial.profiling._reports.analysis import split_by
 from stardial.profiling._reports.report import bus_name
 from stardial.profiling._run import NEVER, Ints, Run, rows_of
 from stardial.profiling._states import EXECUTING, NAMES, OVERHEAD, SCHEDULING, SLEEPING
@@ -129,10 +128,8 @@ class _Writer:
                         yield f"{{{phase},{flow},{at}}}"
 
     def _transfers(self) -> Iterator[str]:
-        transfers = self._run.transfers
-        pairs = transfers["src"].astype(np.int64) << 16 | transfers["dst"]
-        for pair, rows in split_by(pairs, np.arange(len(transfers))):
-            bus, copies = bus_name(self._run, pair >> 16, pair & 0xFFFF), transfers[rows]
+        for (src, dst), copies in self._run.copies.items():
+            bus = bus_name(self._run, src, dst)
             lanes: list[tuple[int, int]] = []  # (free from, tid)
             for start, end, data, nbytes in rows_of(copies, "start", "end", "data", "nbytes"):
                 if lanes and lanes[0][0] <= start:
