@@ -193,10 +193,10 @@ def test_a_finding_never_costs_more_than_its_cause_took(tmp_path):
     """The GPU's own loss and the others' wait for it are the same time."""
     slow = [T("lib", 1, 0, 100, runs_on=3), T("lib", 1, 100, 1, (0,), runs_on=3)]
     slow += [T("lib", 1, 101 + n, 1, (1 + n,), runs_on=3) for n in range(3)]
-    slow.append(T("lib", 0, 104, 50, (4,), runs_on=3))
+    slow += [T("lib", 0, 104, 50, (4,), runs_on=3), T("lib", 1, 154, 1, (5,), runs_on=3)]
     findings = write(tmp_path / "p", slow, ncpu=1, ncuda=1).report()["findings"]
     assert findings[0]["kind"] == "compilation"
-    assert 95 * MS < findings[0]["cost_ns"] <= 99 * MS
+    assert findings[0]["cost_ns"] == 99 * MS
 
 
 def test_a_prediction_says_what_it_cannot_know(tmp_path):
