@@ -113,8 +113,17 @@ def _check(connection: sqlite3.Connection, path: Path) -> None:
         raise ProfileError(
             f"{path}: its format, {version}, is newer than this Stardial's, {VERSION}; upgrade"
         )
-    if path.stat().st_size % _pragma(connection, "page_size"):
+    # SQLite notices missing pages, but not part of one. While the log holds pages, the last may be
+    # only half copied from it; the log is looked at first, since a checkpoint ends by emptying it.
+    if not _has_log(path) and path.stat().st_size % _pragma(connection, "page_size"):
         raise ProfileError(f"{path}: the profile is truncated")
+
+
+def _has_log(path: Path) -> bool:
+    try:
+        return Path(f"{path.resolve()}-wal").stat().st_size > 0
+    except FileNotFoundError:
+        return False
 
 
 def _create(connection: sqlite3.Connection) -> None:

@@ -228,6 +228,18 @@ def test_a_full_disk_stops_the_trace_with_one_warning(path, limit):
     assert not limit or len(profiling.load(path).tasks) < 30_000
 
 
+def test_a_page_that_only_half_reached_the_main_file_is_read_from_the_log(path, tmp_path):
+    """As when the disk fills, or a reader looks, in the middle of a checkpoint."""
+    shutil.copy(FIXTURE, path)
+    copy = tmp_path / "copy"
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("CREATE TABLE padding AS SELECT zeroblob(20000)")
+        shutil.copy(f"{path}-wal", f"{copy}-wal")
+        copy.write_bytes(path.read_bytes() + bytes(100))
+    assert len(profiling.load(copy).tasks) == 5
+
+
 def other_database(path):
     query(path, "CREATE TABLE accounts (name)")
 
