@@ -6,6 +6,8 @@ BIN := $(VENV)/bin
 # The CUDA and CuPy wheels take gigabytes, so they are installed only beside a GPU.
 GPU := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda cupy)
 
+FOLDERS := $(shell find runtime workers profiling -type d -not -name __pycache__)
+
 .PHONY: demo test lint clean
 
 demo: $(VENV)/with-examples
@@ -28,7 +30,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # A strict editable install links each file, so it is redone when a folder gains or loses one.
-$(VENV)/with-%: setup.cfg runtime workers profiling profiling/_reports | $(BIN)/python
+$(VENV)/with-%: setup.cfg $(FOLDERS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check \
 		--config-settings editable_mode=strict -e ".[$*$(foreach extra,$(GPU),,$(extra))]"
 	@touch $@

@@ -21,6 +21,10 @@ from stardial.profiling._current import (
     worker_summary,
 )
 from stardial.profiling._errors import ProbeUnavailable, ProfileError
+from stardial.profiling._probes.counters import CounterMonitor
+from stardial.profiling._probes.energy_monitor import EnergyMonitor
+from stardial.profiling._probes.pcie_monitor import PcieMonitor, PcieSample
+from stardial.profiling._probes.preemption_monitor import PreemptionMonitor
 from stardial.profiling._profile import Profile, TaskRecord, TransferRecord, WorkerRecord, load
 from stardial.profiling._profiler import Profiler
 from stardial.profiling._records import BusInfo, TaskInfo, WorkerInfo
@@ -28,6 +32,11 @@ from stardial.profiling._timespec import Timespec
 
 __all__ = [
     "BusInfo",
+    "CounterMonitor",
+    "EnergyMonitor",
+    "PcieMonitor",
+    "PcieSample",
+    "PreemptionMonitor",
     "ProbeUnavailable",
     "Profile",
     "ProfileError",

@@ -15,9 +15,11 @@ switch could carry an instant older than a read that overtook it, and a state wo
 
 import threading
 from collections import deque
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from stardial.profiling._clock import Clock, Interval
+from stardial.profiling._probes import energy
 from stardial.profiling._records import WorkerInfo
 from stardial.profiling._state_log import Drained, StateLog
 from stardial.profiling._states import (
@@ -29,16 +31,13 @@ from stardial.profiling._states import (
     SLEEPING,
     UNMEASURED,
 )
+from stardial.profiling._tally import Tally
 from stardial.profiling._thread_clock import ThreadClock
 from stardial.profiling._timespec import Timespec
 
 _MAX_INTERVALS = 65_536  # per window, so that a window nobody reads stays small
 _PREEMPTION_FIELDS = ("preempted_time", "preemption_count", "preemption_intervals")
-_NO_PROBE = {
-    "energy_consumed": "no energy probe is running",
-    "used_cycles": "no hardware counter is open",
-    "stall_cycles": "no hardware counter is open",
-}
+_CYCLE_FIELDS = {"used_cycles": "PAPI_TOT_CYC", "stall_cycles": "PAPI_RES_STL"}
 
 
 class Lifetime(NamedTuple):
@@ -54,6 +53,8 @@ class Lifetime(NamedTuple):
 class WorkerAccount:
     """The account of a worker whose thread does the work itself."""
 
+    NO_CYCLES = "it is not counted; add {} to PROF_PAPI_EVENTS"
+
     # The open window.
     _window_start: int
     _baseline: list[int]
@@ -67,6 +68,9 @@ class WorkerAccount:
         self.name = name
         self.enabled = enabled
         self.unwatched: str | None = "a CPU worker has no GPU to lose"
+        self.energy = Tally("the energy probe is off; add energy to PROBES", energy.TOO_SHORT)
+        self._counters: dict[str, Tally] = {}
+        self._cycle_names: Mapping[str, str] = {}
         self._lock = threading.Lock()
         self._clock = clock
         self.thread_clock = ThreadClock()
@@ -88,7 +92,7 @@ class WorkerAccount:
             self._since = now
             self._open_window(now)
             if logged:
-                self.log = StateLog(now, self._state if self.enabled else UNMEASURED)
+                self.log = StateLog(now, self._logged_state)
 
     # What the worker's thread tells.
 
@@ -139,7 +143,36 @@ class WorkerAccount:
         # The listener may have been installed in the middle of a compilation.
         self._compilations = max(0, self._compilations - 1)
 
+    # What probes tell.
+
+    def count_energy(self, joules: float, caveat: str | None = None) -> None:
+        with self._lock:
+            if self.enabled:
+                self.energy.add(joules, caveat)
+            else:
+                self.energy.miss("profiling is off")
+
+    def open_counters(
+        self, names: Iterable[str], reasons: Mapping[str, str], cycles: Mapping[str, str]
+    ) -> None:
+        """`cycles` has the names under which `used_cycles` and `stall_cycles` are counted."""
+        with self._lock:
+            self._counters = {name: Tally(reasons.get(name), blank=None) for name in names}
+            self._cycle_names = {**self._cycle_names, **cycles}
+
+    def count_events(self, values: Mapping[str, int | None], reasons: Mapping[str, str]) -> None:
+        with self._lock:
+            for name, value in values.items():
+                if value is None:
+                    self._counters[name].miss(reasons[name])
+                else:
+                    self._counters[name].add(value)
+
     # What any thread may ask.
+
+    def cpu_time(self) -> int:
+        with self._lock:
+            return self.thread_clock.read()
 
     def set_enabled(self, enabled: bool) -> None:
         with self._lock:
@@ -158,6 +191,8 @@ class WorkerAccount:
             self._clock = lambda: end
 
     def read(self, reset: bool) -> WorkerInfo:
+        unavailable: dict[str, str] = {}
+        estimated: dict[str, str] = {}
         with self._lock:
             now = self._clock()
             self._advance(now)
@@ -172,11 +207,11 @@ class WorkerAccount:
             cpu, cpu_base = self.thread_clock.read(), self._cpu_base
             tasks, flops = self._tasks - self._tasks_base, self._flops
             preemptions, intervals = self._preemptions, tuple(self._intervals)
+            probed = self._probed(unavailable, estimated)
             if reset:
                 self._open_window(now)
                 self._cpu_base = cpu
 
-        unavailable = dict(_NO_PROBE)
         if not ThreadClock.SUPPORTED:
             unavailable["cpu_time"] = "this system has no per-thread CPU clock"
         if unwatched := self.unwatched:
@@ -193,8 +228,8 @@ class WorkerAccount:
             "preemption_count": preemptions,
             "preemption_intervals": tuple((Timespec(a), Timespec(b)) for a, b in intervals),
         }
-        values.update(dict.fromkeys(unavailable))
-        return WorkerInfo(**values, unavailable=unavailable)
+        values.update(dict.fromkeys(unavailable.keys() & values.keys()))
+        return WorkerInfo(**values, **probed, unavailable=unavailable, estimated=estimated)
 
     def lifetime(self) -> Lifetime:
         with self._lock:
@@ -212,9 +247,26 @@ class WorkerAccount:
 
     # Under the lock.
 
+    def _probed(self, unavailable: dict[str, str], estimated: dict[str, str]) -> dict[str, Any]:
+        notes = unavailable, estimated
+        values = {
+            "energy_consumed": self.energy.read("energy_consumed", *notes),
+            "counters": {name: tally.read(name, *notes) for name, tally in self._counters.items()},
+        }
+        for field, preset in _CYCLE_FIELDS.items():
+            if field in self._cycle_names:
+                values[field] = self._counters[self._cycle_names[field]].read(field, *notes)
+            else:
+                values[field], unavailable[field] = None, self.NO_CYCLES.format(preset)
+        return values
+
+    @property
+    def _logged_state(self) -> int:
+        return self._state if self.enabled else UNMEASURED
+
     def _log_toggle(self, now: int) -> None:
         if self.log is not None:
-            self.log.enter(now, self._state if self.enabled else UNMEASURED)
+            self.log.enter(now, self._logged_state)
 
     def _certain_until(self) -> int:
         return self._since
@@ -238,3 +290,5 @@ class WorkerAccount:
         self._flops = 0.0
         self._preemptions = 0
         self._intervals = deque(maxlen=_MAX_INTERVALS)
+        for tally in (self.energy, *self._counters.values()):
+            tally.reset()

@@ -1,10 +1,11 @@
 """A bus's account: the copies from one memory node to another."""
 
 import threading
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stardial.profiling._clock import Clock
 from stardial.profiling._records import BusInfo
+from stardial.profiling._tally import Tally
 from stardial.profiling._timespec import Timespec
 
 HOST = 0
@@ -31,6 +32,11 @@ class BusAccount:
         self.name = f"{node_name(src)} -> {node_name(dst)}"
         self.direct = HOST in (src, dst)
         self.ngpus = ngpus
+        off = "the PCIe probe is off; add pcie to PROBES"
+        self.link = Tally(
+            off if self.direct else "its copies pass through the host, and show on those buses",
+            blank="no sample of the link has ended in this window",
+        )
         self._lock = threading.Lock()
         self._clock = clock
         self._nbytes = self._copies = self._busy = 0
@@ -47,12 +53,20 @@ class BusAccount:
             self._copies += 1
             self._busy += max(0, end - start)
 
+    def count_link(self, nbytes: int, caveat: str | None) -> None:
+        with self._lock:
+            self.link.add(nbytes, caveat)
+
     def read(self, reset: bool) -> BusInfo:
+        unavailable: dict[str, str] = {}
+        estimated: dict[str, str] = {}
         with self._lock:
             base, now = self._baseline, self._reading()
+            link = self.link.read("link_bytes", unavailable, estimated)
             if reset:
                 self._baseline = now
-        return _between(base, now)
+                self.link.reset()
+        return _between(base, now, link_bytes=link, unavailable=unavailable, estimated=estimated)
 
     def lifetime(self) -> BusInfo:
         with self._lock:
@@ -68,11 +82,12 @@ class BusAccount:
         return _Reading(self._clock(), self._nbytes, self._copies, self._busy)
 
 
-def _between(first: _Reading, last: _Reading) -> BusInfo:
+def _between(first: _Reading, last: _Reading, **link: Any) -> BusInfo:
     return BusInfo(
         start_time=Timespec(first.time),
         total_time=Timespec(last.time - first.time),
         transferred_bytes=last.nbytes - first.nbytes,
         transfer_count=last.copies - first.copies,
         transfer_time=Timespec(last.busy - first.busy),
+        **link,
     )

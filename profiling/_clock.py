@@ -12,10 +12,17 @@ _MAX_DRIFT = 100e-6  # the clocks have been seen to drift by up to 60 us a secon
 _MAX_SCALE_ERROR = 10e-6
 
 
-class _Pair(NamedTuple):
+class Pair(NamedTuple):
+    """One instant on both clocks."""
+
     device: int
     host: int
     error: int
+
+    @classmethod
+    def between(cls, device: int, before: int, after: int) -> "Pair":
+        """The device's clock read `device` between two readings of the host's."""
+        return cls(device, (before + after) // 2, (after - before + 1) // 2)
 
 
 class ClockMap:
@@ -27,8 +34,8 @@ class ClockMap:
     """
 
     def __init__(self) -> None:
-        self._newest: _Pair | None = None
-        self._base: _Pair | None = None
+        self._newest: Pair | None = None
+        self._base: Pair | None = None
         self.scale = 1.0
 
     @property
@@ -36,9 +43,10 @@ class ClockMap:
         return self._newest is not None
 
     def pair(self, device: int, before: int, after: int) -> None:
-        """Note that the device's clock read `device` between two readings of the host's."""
-        new = _Pair(device, (before + after) // 2, (after - before + 1) // 2)
-        old = self._newest
+        self.add(Pair.between(device, before, after))
+
+    def add(self, new: Pair) -> None:
+        old, device = self._newest, new.device
         if old is not None and new.error > old.error + abs(device - old.device) * _MAX_DRIFT:
             return
         self._newest = new

@@ -2,6 +2,9 @@
 
 Only SQLite opens the file: closing any other descriptor of it would drop the locks that a
 recorder in this process holds.
+
+Each format adds tables to the one before. A writer adds them to an older file; a reader leaves the
+file alone, and has them as empty temporary tables.
 """
 
 import contextlib
@@ -15,7 +18,7 @@ from stardial.profiling._errors import ProfileError
 from stardial.profiling._states import NAMES
 
 APPLICATION_ID = 0x53444C31  # "SDL1"
-VERSION = 1
+VERSION = 2
 _PATIENCE = 30.0  # seconds for which another writer may hold the file
 _SMALLEST_PAGE = 512
 
@@ -28,7 +31,8 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
             raise ProfileError(f"{path}: the file is empty")
         with contextlib.closing(_connect(path, "ro")) as connection:
             connection.execute("BEGIN")
-            _check(connection, path)
+            for statement in _upgrade(_check(connection, path)):
+                connection.execute(statement.replace("CREATE ", "CREATE TEMP ", 1))
             yield connection
     except OSError as error:
         raise ProfileError(f"{path}: {error.strerror}") from error
@@ -52,9 +56,10 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         if connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0] or _pragma(
             connection, "application_id"
         ):
-            _check(connection, path)
+            _bring_up_to_date(connection, _check(connection, path))
         else:
-            _create(connection)
+            _bring_up_to_date(connection, 0)
+            connection.executemany("INSERT INTO state_names VALUES (?, ?)", enumerate(NAMES))
         connection.execute("COMMIT")
         _use_write_ahead_log(connection)
     except BaseException as error:
@@ -106,7 +111,8 @@ def _pragma(connection: sqlite3.Connection, name: str) -> int:
     return int(connection.execute(f"PRAGMA {name}").fetchone()[0])
 
 
-def _check(connection: sqlite3.Connection, path: Path) -> None:
+def _check(connection: sqlite3.Connection, path: Path) -> int:
+    """Returns the format's version."""
     if _pragma(connection, "application_id") != APPLICATION_ID:
         raise ProfileError(f"{path}: an SQLite database, but not a Stardial profile")
     if (version := _pragma(connection, "user_version")) > VERSION:
@@ -117,6 +123,9 @@ def _check(connection: sqlite3.Connection, path: Path) -> None:
     # only half copied from it; the log is looked at first, since a checkpoint ends by emptying it.
     if not _has_log(path) and path.stat().st_size % _pragma(connection, "page_size"):
         raise ProfileError(f"{path}: the profile is truncated")
+    if version < 1:
+        raise ProfileError(f"{path}: the profile is damaged (its format is {version})")
+    return version
 
 
 def _has_log(path: Path) -> bool:
@@ -126,14 +135,19 @@ def _has_log(path: Path) -> bool:
         return False
 
 
-def _create(connection: sqlite3.Connection) -> None:
-    # Not executescript(), which would commit first and let a second creator in.
-    schema = resources.files(__package__).joinpath("schema.sql").read_text(encoding="utf-8")
-    for statement in schema.split(";\n"):
-        connection.execute(statement)
-    connection.executemany("INSERT INTO state_names VALUES (?, ?)", enumerate(NAMES))
-    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    connection.execute(f"PRAGMA user_version = {VERSION}")
+def _upgrade(version: int) -> Iterator[str]:
+    for later in range(version + 1, VERSION + 1):
+        script = resources.files(__package__).joinpath(f"schema/{later}.sql")
+        yield from script.read_text(encoding="utf-8").split(";\n")
+
+
+def _bring_up_to_date(connection: sqlite3.Connection, version: int) -> None:
+    if version < VERSION:
+        # Not executescript(), which would commit first and let a second creator in.
+        for statement in _upgrade(version):
+            connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {VERSION}")
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

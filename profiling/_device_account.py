@@ -68,6 +68,8 @@ class Span(NamedTuple):
 class DeviceAccount(WorkerAccount):
     """The account of a worker whose thread launches work on one stream."""
 
+    NO_CYCLES = "CPU events are counted on CPU workers only"
+
     def __init__(self, name: str, clock: Clock, enabled: bool) -> None:
         super().__init__(name, clock, enabled)
         self.unwatched = None
@@ -133,7 +135,7 @@ class DeviceAccount(WorkerAccount):
     def _advance(self, now: int) -> None:
         if not self._launches:
             if self.log is not None:
-                self.log.enter(self._since, self._state if self.enabled else UNMEASURED)
+                self.log.enter(self._since, self._logged_state)
             super()._advance(now)
         elif now > self._since:
             new = _Segment(self._since, now, self._state, self.enabled, self._body)

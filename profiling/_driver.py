@@ -8,7 +8,16 @@ from cuda.bindings import driver as cu
 
 from stardial.profiling._errors import DeviceError
 
-__all__ = ["DriverError", "check", "cu", "current", "finished", "side_stream"]
+__all__ = [
+    "DriverError",
+    "check",
+    "compute_capability",
+    "context_of",
+    "cu",
+    "current",
+    "finished",
+    "side_stream",
+]
 
 
 class DriverError(DeviceError):
@@ -29,6 +38,22 @@ def finished(result: tuple[Any, ...]) -> bool:
         return False
     check(result)
     return True
+
+
+def compute_capability(device: Any) -> tuple[int, int]:
+    names = cu.CUdevice_attribute
+    return (
+        check(cu.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)),
+        check(cu.cuDeviceGetAttribute(names.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)),
+    )
+
+
+def context_of(index: int) -> Any:
+    """The one in which this thread's work on a GPU runs: its own, or else the primary one."""
+    device, context = check(cu.cuDeviceGet(index)), check(cu.cuCtxGetCurrent())
+    if int(context) and int(check(cu.cuCtxGetDevice())) == int(device):
+        return context
+    return check(cu.cuDevicePrimaryCtxRetain(device))
 
 
 def side_stream() -> Any:

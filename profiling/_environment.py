@@ -1,7 +1,7 @@
 """Reads one setting from the environment: `STARDIAL_<NAME>`, then StarPU's name if it has one."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 _STARPU_NAMES = frozenset(
     {
@@ -11,11 +11,13 @@ _STARPU_NAMES = frozenset(
         "NCPU",
         "NCUDA",
         "PROFILING",
+        "PROF_PAPI_EVENTS",
         "SCHED",
         "WORKER_STATS",
         "WORKER_STATS_FILE",
     }
 )
+_MAX_NAMES = 64
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -64,6 +66,17 @@ def choice(name: str, choices: Collection[str]) -> str | None:
     return value and value.lower()
 
 
+def names_in(given: str | Iterable[str], what: str) -> tuple[str, ...]:
+    """The distinct names in a text or a list of texts, separated by spaces or commas."""
+    parts = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not all(isinstance(part, str) for part in parts):
+        raise TypeError(f"{what} must be names, in a string or a list, not {given!r}")
+    names = tuple(dict.fromkeys(" ".join(parts).replace(",", " ").split()))
+    if len(names) > _MAX_NAMES:
+        raise ValueError(f"at most {_MAX_NAMES} {what} can be named, not {len(names)}")
+    return names
+
+
 def wants_summary(name: str) -> bool:
     """Whether `WORKER_STATS` or `BUS_STATS` is on. Naming its file is enough."""
     wanted = switch(name)
@@ -76,6 +89,8 @@ def wants_profiling() -> bool:
         [
             switch("PROFILING"),
             text("TRACE"),
+            text("PROBES"),
+            text("PROF_PAPI_EVENTS"),
             wants_summary("WORKER_STATS"),
             wants_summary("BUS_STATS"),
         ]

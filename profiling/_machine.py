@@ -22,8 +22,6 @@ def core_count() -> int:
 
 
 def describe(gpus: list[str]) -> dict[str, Any]:
-    from importlib import metadata  # slow to import, and only a trace needs it
-
     return {
         "host": platform.node(),
         "system": f"{platform.system()} {platform.release()} {platform.machine()}",
@@ -31,12 +29,16 @@ def describe(gpus: list[str]) -> dict[str, Any]:
         "gpus": gpus,
         "python": platform.python_version(),
         "numpy": np.__version__,
-        "stardial": next(
-            (found.version for found in metadata.distributions(name="stardial")), None
-        ),
+        "stardial": version("stardial"),
         "pid": os.getpid(),
         "program": Path(sys.argv[0]).name if sys.argv else "",  # arguments may hold secrets
     }
+
+
+def version(distribution: str) -> str | None:
+    from importlib import metadata  # slow to import, and seldom needed
+
+    return next((found.version for found in metadata.distributions(name=distribution)), None)
 
 
 def clock_identity(clock: Clock) -> str | None:

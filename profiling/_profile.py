@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, TypeVar, overload
 
@@ -13,8 +13,9 @@ import attrs
 
 from stardial.profiling import _database
 from stardial.profiling._errors import ProfileError
+from stardial.profiling._reader import read_runs
 from stardial.profiling._recorder import CANCELLED, FAILED
-from stardial.profiling._run import NEVER, Run, read_runs
+from stardial.profiling._run import NEVER, Run
 from stardial.profiling._timespec import Timespec
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ class TaskRecord:
     error: str | None
     dependencies: tuple[int, ...]
     """The ids of the tasks that it had to follow."""
+    counters: Mapping[str, int | None] = attrs.field(factory=dict, hash=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -182,6 +184,7 @@ def _task(run: Run, row: int) -> TaskRecord:
         cancelled=task["outcome"] == CANCELLED,
         error=None if task["error"] == NEVER else run.texts[task["error"]],
         dependencies=tuple(before.tolist()),
+        counters={n: None if c[row] == NEVER else int(c[row]) for n, c in run.counters.items()},
     )
 
 

@@ -11,6 +11,7 @@ from stardial.profiling._account import WorkerAccount
 from stardial.profiling._bus import BusAccount
 from stardial.profiling._clock import Clock
 from stardial.profiling._device_account import DeviceAccount
+from stardial.profiling._probes.monitor import Complaints
 from stardial.profiling._records import BusInfo, WorkerInfo
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ class Books:
         self.clock = clock
         self.enabled = enabled
         self.closed = False
+        self.complaints = Complaints()
         self.origin = clock()
         self.cpus = [WorkerAccount(f"CPU {n}", clock, enabled) for n in range(ncpu)]
         self.gpus = [DeviceAccount(f"CUDA {n}", clock, enabled) for n in range(ncuda)]

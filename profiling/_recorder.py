@@ -47,6 +47,7 @@ class Recorder:
         self.tables = Tables()
         self.known_texts: dict[str, int] = {}
         self._text_count = 0
+        self._probes: dict[tuple[str, int], dict[str, Any]] = {}
         self._text_lock = threading.Lock()
         self._path = path.absolute()
         self._connection: sqlite3.Connection | None = None
@@ -96,6 +97,12 @@ class Recorder:
     ) -> None:
         row = src, dst, self.text(data), nbytes, start, max(start, end), int(eviction)
         self.tables.transfers.add(row)
+
+    def describe_probe(self, probe: str, node: int, details: Mapping[str, Any]) -> None:
+        """They are added to those given before."""
+        with self._text_lock:
+            known = self._probes[probe, node] = self._probes.get((probe, node), {}) | dict(details)
+            self.tables.probes.add((probe, node, json.dumps(known)))
 
     def keep_up(self) -> None:
         """Start on a long backlog now, and hold the caller back while it is twice as long."""

@@ -43,14 +43,18 @@ class WorkerInfo:
     flops: float
     """The sum of the codelets' `flops` over the bodies that succeeded with profiling on."""
     energy_consumed: float | None
-    """Joules."""
+    """Joules: a CUDA worker's whole card, or a CPU worker's share of the packages."""
     used_cycles: int | None
+    """In the bodies that ended in the window, as are `stall_cycles` and `counters`."""
     stall_cycles: int | None
+    counters: Mapping[str, int | None] = attrs.field(factory=dict, hash=False)
     preemption_count: int | None
     preemption_intervals: tuple[tuple[Timespec, Timespec], ...] | None = attrs.field(repr=False)
     """(start, end) on the host clock; of a window with over 65,536, the latest."""
     unavailable: Mapping[str, str] = attrs.field(hash=False, repr=False)
-    """For each field that is `None`, the reason."""
+    """For each field or counter that is `None`, the reason."""
+    estimated: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    """For each field that is not exact, why."""
 
     @property
     def states(self) -> dict[str, Timespec]:
@@ -68,6 +72,10 @@ class BusInfo:
     transfer_count: int
     transfer_time: Timespec
     """The sum of the copies' durations."""
+    link_bytes: int | None = None
+    """All that crossed the PCIe link this way, by the samples that ended in the window."""
+    unavailable: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    estimated: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -98,3 +106,5 @@ class TaskInfo:
     """The part of its span in which another process held the GPU; `None` if not watched."""
     counters: Mapping[str, int | None] = attrs.field(factory=dict, hash=False)
     """CPU counters by name; empty when none were asked for."""
+    unavailable: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    """For each counter that is `None`, the reason."""

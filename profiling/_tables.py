@@ -84,6 +84,18 @@ class Tables:
             "src dst data nbytes start end eviction",
             "{src}, {dst}, {data}, {nbytes}, {start} - {origin}, {end} - {origin}, {eviction}",
         )
+        self.probes = Table("probes", "probe node details", "{probe}, {node}, {details}")
+        self.links = Table(
+            "link_samples",
+            "node start end tx rx quality",
+            "{node}, {start} - {origin}, {end} - {origin}, {tx}, {rx}, {quality}",
+        )
+        self.energy = Table(
+            "energy_samples",
+            "node start end joules",
+            "{node}, {start} - {origin}, {end} - {origin}, {joules}",
+        )
+        self.counters = Table("counter_rows", "id name value", "{id}, {name}, {value}")
         self.texts = Table("texts", "id text", "{id}, {text}")
         self.chunks = Table(
             "state_chunks", "worker start entries", "{worker}, {start} - {origin}, {entries}"
@@ -98,4 +110,5 @@ class Tables:
     def waiting(self) -> list[tuple[Table, int]]:
         """The values in each. Texts are counted after the rows that refer to them."""
         rows = self.plain_tasks, self.tasks, self.steps, self.transfers
-        return [(t, len(t.values)) for t in (*rows, self.texts, self.chunks, self.workers)]
+        probed = self.counters, self.links, self.energy, self.probes
+        return [(t, len(t.values)) for t in (*rows, *probed, self.texts, self.chunks, self.workers)]

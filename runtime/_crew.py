@@ -9,12 +9,15 @@ from stardial._nodes import Job
 from stardial._settings import Settings
 from stardial._sleepers import Sleepers
 from stardial.profiling._bus import HOST
+from stardial.profiling._probes.attached import AttachedProbes
+from stardial.profiling._probes.watch import PreemptionWatch
 from stardial.profiling._profiler import Books
 from stardial.profiling._recorder import Recorder
 from stardial.workers import Worker, _blas
 from stardial.workers._cpu import CpuWorker
 from stardial.workers._cuda import CudaWorker
 from stardial.workers._device import Device
+from stardial.workers._hooks import CounterHook, Hook, Hooks
 from stardial.workers._thread import WorkerThread
 
 
@@ -31,26 +34,32 @@ class Crew:
         self.memories: list[DeviceMemory] = []
         self.threads: list[WorkerThread[Job]] = []
         self._books = books
-        self._traced = recorder is not None
+        self._settings = settings
+        self._recorder = recorder
+        self.probes = AttachedProbes(books, recorder)
         fetch = _coherence.fetch if devices else None
         for account in books.cpus:
             worker = Worker(len(self.threads), account.name, "cpu", HOST)
             bell = sleepers.bells[worker.id]
-            self.threads.append(CpuWorker(worker, account, dispatcher, bell, fetch))
+            hooks = self._hooks(worker)
+            self.threads.append(CpuWorker(worker, account, dispatcher, bell, hooks, fetch))
         for node, (device, account) in enumerate(zip(devices, books.gpus, strict=True), 1):
             limit = min(device.capacity, settings.limit_cuda_mem or device.capacity)
             memory = DeviceMemory(node, device, limit, books, recorder)
             worker = Worker(len(self.threads), account.name, "cuda", node)
             bell = sleepers.bells[worker.id]
             self.memories.append(memory)
+            watch = PreemptionWatch(account, settings.preemption, device.probes, books.complaints)
+            hooks = self._hooks(worker)
             self.threads.append(
-                CudaWorker(worker, account, dispatcher, bell, device, memory, settings.preemption)
+                CudaWorker(worker, account, dispatcher, bell, hooks, device, memory, watch)
             )
 
     def start(self) -> None:
         if len(self._books.cpus) > 1:
             _blas.limit(self)
-        self._books.start(self._traced)
+        self._books.start(self._recorder is not None)
+        self.probes.start(self._settings.probes, [memory.device.uuid for memory in self.memories])
         for thread in self.threads:
             thread.start()
 
@@ -65,3 +74,12 @@ class Crew:
             memory = self.memories.pop()
             memory.pool.drain()
             memory.device.close()
+
+    def _hooks(self, worker: Worker) -> Hooks | None:
+        books, hooks = self._books, list[Hook]()
+        if self._settings.counters and worker.kind == "cpu":
+            account = books.workers[worker.id]
+            hooks.append(
+                CounterHook(self._settings.counters, account, books.complaints, self._recorder)
+            )
+        return Hooks(hooks, books.complaints) if hooks else None

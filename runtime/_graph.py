@@ -77,6 +77,8 @@ class Graph:
         self.listener: Listener | None = None
         self.clock = books.clock
         self.numbered = 0
+        self.counted: tuple[str, ...] = ()
+        """The CPU events that a task's record lists."""
         self._scheduler = scheduler
         self._sleepers = sleepers
         self._books = books

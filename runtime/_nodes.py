@@ -7,6 +7,7 @@ from queue import SimpleQueue
 from typing import Any, Final, TypeAlias
 
 from stardial._data import Data, Poison
+from stardial.profiling._probes.counters import Counts
 from stardial.workers._job import CudaBody, Timing
 
 BLOCKED: Final = 0
@@ -104,6 +105,7 @@ class Job(Node):
         "body",
         "callbacks",
         "called",
+        "counts",
         "cuda",
         "error",
         "flops",
@@ -156,6 +158,7 @@ class Job(Node):
         self.push_start: int | None = None
         self.push_end: int | None = None
         self.timing: Timing | None = None
+        self.counts: Counts | None = None
         self.released: int | None = None
         self.called: tuple[int, int] | None = None
 

@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
@@ -59,6 +59,9 @@ class Runtime:
         preemption: `"auto"` (the default) watches a GPU only while another process is on it;
             `"on"` and `"off"` always and never.
         trace: the path of a profile to record; a run is added to one that exists.
+        probes: the names of those to run, such as `["pcie", "energy"]`; one that cannot work
+            gives a warning.
+        counters: the CPU events to count in each task, under PAPI's names or perf's.
         clock: returns monotonic integer nanoseconds; by default `time.monotonic_ns`.
     """
 
@@ -72,10 +75,12 @@ class Runtime:
         limit_cuda_mem: int | None = None,
         preemption: Literal["auto", "on", "off"] | bool | None = None,
         trace: str | os.PathLike[str] | None = None,
+        probes: str | Iterable[str] | None = None,
+        counters: str | Iterable[str] | None = None,
         clock: Callable[[], int] | None = None,
     ) -> None:
         settings = _settings.resolve(
-            ncpu, ncuda, sched, profiling, limit_cuda_mem, preemption, trace
+            ncpu, ncuda, sched, profiling, limit_cuda_mem, preemption, trace, probes, counters
         )
         clock = time.monotonic_ns if clock is None else clock
         if not isinstance(clock(), int):
@@ -93,6 +98,7 @@ class Runtime:
         self._profiler = Profiler(books)
         scheduler, sleepers = SCHEDULERS[settings.sched](), Sleepers(len(books.workers))
         self._graph = graph = Graph(scheduler, sleepers, books)
+        graph.counted = settings.counters
         dispatcher = Dispatcher(graph, scheduler, sleepers, clock)
         self._engine = Engine(graph, dispatcher, Waits(graph, dispatcher))
         self._crew = Crew(settings, devices, books, dispatcher, sleepers, recorder)
@@ -235,6 +241,7 @@ class Runtime:
             self._store.stop()
             self._crew.release_devices()
             self._books.close()
+            self._crew.probes.stop()  # its last samples may take a while, which is no worker's time
             if self._recorder is not None:
                 self._graph.listener = None
                 self._recorder.close()

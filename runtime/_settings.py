@@ -2,16 +2,18 @@
 
 import operator
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import attrs
 
 from stardial import _schedulers
 from stardial.profiling import _current, _environment
-from stardial.profiling._preemption import MODES
+from stardial.profiling._environment import names_in
+from stardial.profiling._probes.watch import MODES
 
 MAX_WORKERS = 4096
+PROBES = ("pcie", "energy")
 
 
 @attrs.frozen
@@ -24,12 +26,14 @@ class Settings:
     """Bytes."""
     preemption: str
     trace: Path | None
+    probes: tuple[str, ...]
+    counters: tuple[str, ...]
     summaries: dict[str, str | None]
     """The summaries to write at shutdown, each with its file, or `None` for stderr."""
 
     def recorded(self) -> dict[str, object]:
         """What a profile keeps."""
-        names = ("ncpu", "ncuda", "sched", "limit_cuda_mem", "preemption")
+        names = ("ncpu", "ncuda", "sched", "limit_cuda_mem", "preemption", "probes", "counters")
         return {name: getattr(self, name) for name in names}
 
 
@@ -41,16 +45,20 @@ def resolve(
     limit_cuda_mem: int | None,
     preemption: str | bool | None,
     trace: str | os.PathLike[str] | None,
+    probes: str | Iterable[str] | None,
+    counters: str | Iterable[str] | None,
 ) -> Settings:
     ncpu = _count("ncpu", ncpu, 0)
     if ncpu is not None and ncpu > MAX_WORKERS:
         raise ValueError(f"a runtime has at most {MAX_WORKERS} CPU workers, not {ncpu}")
     if profiling not in (None, True, False):
         raise TypeError(f"profiling must be True, False or None, not {profiling!r}")
+    if profiling is None and (trace is not None or probes or counters):
+        profiling = True
     if trace is None:
         trace = _environment.text("TRACE")
-    elif profiling is None:
-        profiling = True
+    if counters is None:
+        counters = _environment.text("PROF_PAPI_EVENTS") or ()
     mebibytes = _count("limit_cuda_mem", limit_cuda_mem, 1)
     return Settings(
         ncpu=ncpu,
@@ -60,6 +68,8 @@ def resolve(
         limit_cuda_mem=None if mebibytes is None else mebibytes << 20,
         preemption=_preemption(preemption),
         trace=None if trace is None else Path(trace).expanduser(),
+        probes=_probes(probes),
+        counters=names_in(counters, "counters"),
         summaries={
             name: _environment.text(f"{name}_FILE")
             for name in ("BUS_STATS", "WORKER_STATS")
@@ -86,6 +96,17 @@ def _choice(name: str, given: str | None, choices: Collection[str]) -> str | Non
     if given not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, not {given!r}")
     return given
+
+
+def _probes(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    listed = _environment.text("PROBES") or () if given is None else given
+    names = tuple(dict.fromkeys(name.lower() for name in names_in(listed, "probes")))
+    if not set(names) <= set(PROBES):
+        expected = f"a list of {', '.join(PROBES)}"
+        if given is None:
+            raise _environment.refuse("PROBES", expected)
+        raise ValueError(f"probes must be {expected}, not {given!r}")
+    return names
 
 
 def _preemption(given: str | bool | None) -> str:

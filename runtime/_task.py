@@ -112,12 +112,18 @@ class Task(Generic[T]):
             times["acquire_data_start"], times["release_data_end"] = timing[2], released
             # The worker reads the clock before it has the lock, and so perhaps before the push.
             times["pop_start"] = max(timing[1], job.push_end or 0)
+        if job.counts is not None:
+            fields["counters"], fields["unavailable"] = map(dict, job.counts)
+        elif names := self._engine.graph.counted:
+            fields["counters"] = dict.fromkeys(names)
+            fields["unavailable"] = dict.fromkeys(names, _NOT_COUNTED)
         if called is not None:
             times["callback_start"], times["callback_end"] = called
         fields |= {f"{name}_time": Timespec(ns) for name, ns in times.items() if ns is not None}
         return TaskInfo(submit_time=Timespec(job.submitted), **fields)
 
 
+_NOT_COUNTED = "no CPU worker has run this task with profiling on and its counters open"
 _TIMED = (
     "pop_start",
     "pop_end",

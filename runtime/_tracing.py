@@ -71,6 +71,10 @@ class Tracer:
             job.push_end,
             job.released,
         ) + (job.timing or _NOT_RUN)
+        if job.counts is not None:
+            for name, value in job.counts.values.items():
+                if value is not None:
+                    self._tables.counters.add((job.number, recorder.text(name), value))
         if job.error is None and job.called is None and not job.priority:
             self._tables.plain_tasks.add(row)
             return

@@ -4,6 +4,7 @@ import os
 
 import pytest
 from fake_device import FakeDevice, runtime_on
+from fake_nvml import FakeNvml
 from hypothesis import settings
 from support import FakeClock, Gate
 
@@ -62,6 +63,11 @@ def rt(request):
 @pytest.fixture
 def clock():
     return FakeClock()
+
+
+@pytest.fixture
+def nvml(monkeypatch):
+    return FakeNvml(monkeypatch)
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from unittest import mock
 import numpy as np
 
 import stardial as sd
-from stardial.profiling._preemption import Probes
+from stardial.profiling._probes.neighbours import Neighbours
+from stardial.profiling._probes.watch import Probes
 from stardial.workers import _discovery
 from stardial.workers._device import Upload
 
@@ -111,8 +112,11 @@ class FakeNeighbours:
 
 class FakeDevice:
     name = "a fake GPU (its figures are simulated)"
+    uuid = "GPU-fake"
 
-    def __init__(self, capacity=1 << 30, clock=time.monotonic_ns, seed=None):
+    def __init__(
+        self, capacity=1 << 30, clock=time.monotonic_ns, seed=None, neighbours_from_nvml=False
+    ):
         self.capacity = self.physical = capacity
         self.clock = clock
         self.jitter = None if seed is None else random.Random(seed)
@@ -121,7 +125,10 @@ class FakeDevice:
         self.closed = False
         self.stream, self.uploads, self.downloads = (FakeStream(self) for _ in range(3))
         self.sentinel, self.neighbours = FakeSentinel(), FakeNeighbours()
-        self.probes = Probes(self.sentinel.make, lambda: self.neighbours)
+        self.probes = Probes(
+            self.sentinel.make,
+            lambda: Neighbours(self.uuid) if neighbours_from_nvml else self.neighbours,
+        )
 
     def supports(self, arrays):
         return arrays == "numba"

@@ -16,6 +16,8 @@ from stardial.profiling._tables import NULL, Tables
 
 MS = 1_000_000
 FIXTURE = ROOT / "tests" / "fixtures" / "profile-1.stardial"
+PROBED_FIXTURE = FIXTURE.with_name("profile-2.stardial")
+GB = 10**9
 NASTY = "=1+1\"'\\</script><img src=x onerror=alert(1)>[red]\x1b[31m\r\n&lt;é"
 
 
@@ -74,7 +76,7 @@ class T(NamedTuple):
     priority: int = 0
 
 
-def write(path, schedule, ncpu, ncuda=0, *, cores=8, queued=0, copies=(), sched="prio"):
+def write(path, schedule, ncpu, ncuda=0, *, cores=8, queued=0, copies=(), sched="prio", more=None):
     """A `("wait", from, until, place)` in the schedule is the program's; None waits for all."""
 
     def ns(ms):
@@ -147,6 +149,9 @@ def write(path, schedule, ncpu, ncuda=0, *, cores=8, queued=0, copies=(), sched=
     for src, dst, name, start, end, eviction in copies:
         tables.transfers.add((src, dst, text(name), 1 << 20, ns(start), ns(end), eviction))
 
+    if more:
+        more(tables, text)
+
     connection = _database.open_for_writing(path)
     header = until, json.dumps(machine(cores)), json.dumps({"sched": sched})
     connection.execute("INSERT INTO runs VALUES (1, 0, NULL, 0, ?, 0, 1, ?, ?)", header)
@@ -155,6 +160,27 @@ def write(path, schedule, ncpu, ncuda=0, *, cores=8, queued=0, copies=(), sched=
             connection.execute(*statement)
     _database.close(connection)
     return load(path)
+
+
+def write_probed(path):
+    """100 ms on two cores and a GPU, with something from each probe."""
+
+    def probes(tables, text):
+        link = {"generation": 5, "width": 16, "bytes_per_second": 40 * GB}
+        counted = {"events": ["page-faults", "cycles"], "reasons": {"cycles": "no PMU"}}
+        for probe in (
+            ("pcie", 1, link),
+            ("energy", 0, {}),
+            ("energy", 1, {}),
+            ("counters", 0, counted),
+        ):
+            tables.probes.add((*probe[:2], json.dumps(probe[2])))
+        tables.links.add((1, 0, 50 * MS, GB // 10, GB, 0, 1, 50 * MS, 100 * MS, 0, 0, 0))
+        tables.energy.add((0, 0, 100 * MS, 10, 1, 0, 50 * MS, 5, 1, 50 * MS, 100 * MS, 15))
+        tables.counters.add((1, text("page-faults"), 12345, 2, text("page-faults"), 0))
+
+    schedule = [T("long", 0, 0, 40), T("short", 1, 10, 10), T("kernel", 2, 25, 50)]
+    return write(path, schedule, 2, 1, copies=[(0, 1, "x", 20, 25, 0)], more=probes)
 
 
 def side_by_side(count, workers, length=10, **options):

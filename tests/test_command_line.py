@@ -13,8 +13,8 @@ from profiles import FIXTURE, MS, chain, side_by_side, write
 from support import python
 
 import stardial as sd
-from stardial import _cli, profiling
-from stardial._cli import main
+from stardial import profiling
+from stardial._cli import main, profiles
 
 PROGRAM = """
 import sys
@@ -81,7 +81,7 @@ def cut(size):
         (lambda path: path.touch(), "empty"),
         (lambda path: path.write_text("a,b\n" * 500), "not a Stardial profile"),
         (altered("PRAGMA application_id = 5"), "not a Stardial profile"),
-        (altered("PRAGMA user_version = 2"), "newer"),
+        (altered("PRAGMA user_version = 99"), "newer"),
         (altered("DROP TABLE texts"), "damaged"),
         (altered("DELETE FROM workers"), "damaged"),
         (altered("UPDATE runs SET machine = '{}'"), "damaged"),
@@ -125,9 +125,9 @@ def test_every_command_takes_a_profile_with_no_tasks(command, tmp_path):
 
 
 def test_watch_follows_a_program_to_its_end(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(_cli, "_WATCH_EVERY", 0.01)
+    monkeypatch.setattr(profiles, "_WATCH_EVERY", 0.01)
     rt = sd.Runtime(ncpu=1, ncuda=0, trace=tmp_path / "p")
-    show, once = _cli._print, threading.Lock()
+    show, once = profiles.show, threading.Lock()
 
     def show_and_go_on(*arguments):
         show(*arguments)
@@ -135,7 +135,7 @@ def test_watch_follows_a_program_to_its_end(command, tmp_path, monkeypatch):
             rt.submit(int)
             rt.shutdown()
 
-    monkeypatch.setattr(_cli, "_print", show_and_go_on)
+    monkeypatch.setattr(profiles, "show", show_and_go_on)
     status, out, _ = command("report", tmp_path / "p", "--watch", "--json")
     assert (status, [json.loads(line)["task_count"] for line in out.splitlines()]) == (0, [0, 1])
 

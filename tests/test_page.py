@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from profiles import FIXTURE, MS, NASTY, T, write
+from profiles import FIXTURE, MS, NASTY, PROBED_FIXTURE, T, write
 
 from stardial._cli import main
 from stardial.profiling._reports.words import printable
@@ -135,3 +135,18 @@ def test_what_is_narrower_than_a_pixel_is_drawn_once(visit, tmp_path):
 def test_a_profile_with_no_tasks(visit, tmp_path):
     write(tmp_path / "p", [], ncpu=1)
     assert "No tasks" in visit(tmp_path / "p").inner_text("main")
+
+
+def test_the_probes_have_lanes_and_a_task_shows_its_measures(visit):
+    page = visit(PROBED_FIXTURE)
+    names = page.evaluate("layout.lanes.map((lane) => lane.name)")
+    received, power = names.index("CUDA 0 PCIe RX"), names.index("CUDA 0 power")
+    assert [paint_at(page, received, ms, dy) for ms, dy in ((33, 5), (33, 15), (63, 15))] == [
+        "lane",
+        "faint",
+        "lane",
+    ]
+    point_at(page, power, 63)
+    assert page.locator("#tooltip").inner_text().startswith("300 W")
+    point_at(page, 0, 33)
+    assert "page-faults: 12,345\nestimated_joules: 3.2" in page.locator("#tooltip").inner_text()

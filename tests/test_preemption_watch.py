@@ -1,16 +1,14 @@
 """When a GPU is watched, and what a failing probe does: nothing, to the computation."""
 
-import sys
-import types
-
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
 from kernels import add
 
 import stardial as sd
-from stardial.profiling import ProbeUnavailable, _preemption
-from stardial.profiling._neighbours import Neighbours
+from stardial.profiling import ProbeUnavailable
+from stardial.profiling._probes import watch
+from stardial.profiling._probes.neighbours import Neighbours
 
 
 def run_two_tasks(device, **options):
@@ -42,7 +40,7 @@ def test_nothing_is_watched_while_profiling_is_off():
 
 
 def test_a_neighbour_that_comes_during_a_task_makes_its_figure_unknown(monkeypatch):
-    monkeypatch.setattr(_preemption, "_LOOK_EVERY", 0)
+    monkeypatch.setattr(watch, "_LOOK_EVERY", 0)
     device = FakeDevice()
     arrive = sd.codelet(where="cuda")(lambda: setattr(device.neighbours, "here", True))
     with runtime_on([device], ncpu=0) as rt:
@@ -63,49 +61,17 @@ def test_a_failing_sentinel_warns_once(call, caplog):
     assert len(caplog.records) == 1
 
 
-def fake_nvml(compute, graphics=(), broken=None):
-    class NVMLError(Exception):
-        pass
-
-    def call(name, value):
-        def function(*args):
-            if name == broken:
-                raise NVMLError("Not Supported")
-            return value
-
-        return name, function
-
-    def processes(pids):
-        return [types.SimpleNamespace(pid=pid) for pid in pids]
-
-    calls = [
-        call("nvmlInit", None),
-        call("nvmlDeviceGetHandleByUUID", "card"),
-        call("nvmlDeviceGetComputeRunningProcesses", processes(compute)),
-        call("nvmlDeviceGetGraphicsRunningProcesses", processes(graphics)),
-    ]
-    return types.SimpleNamespace(NVMLError=NVMLError, **dict(calls))
-
-
 @pytest.mark.parametrize(
     ("compute", "graphics", "shared"),
     [([7], [], False), ([7], [7], False), ([7, 8], [], True), ([1, 1], [], True), ([7], [9], True)],
 )
-def test_neighbours_are_counted_not_matched_by_pid(monkeypatch, compute, graphics, shared):
-    monkeypatch.setitem(sys.modules, "pynvml", fake_nvml(compute, graphics))
-    assert Neighbours("GPU-0").present() is shared
+def test_neighbours_are_counted_not_matched_by_pid(nvml, compute, graphics, shared):
+    nvml.compute, nvml.graphics = compute, graphics
+    assert Neighbours("GPU-fake").present() is shared
 
 
-@pytest.mark.parametrize(
-    "nvml",
-    [
-        None,
-        fake_nvml([]),
-        fake_nvml([7], broken="nvmlInit"),
-        fake_nvml([7], broken="nvmlDeviceGetComputeRunningProcesses"),
-    ],
-)
-def test_an_nvml_that_cannot_tell_gives_the_cure(monkeypatch, nvml):
-    monkeypatch.setitem(sys.modules, "pynvml", nvml)
+@pytest.mark.parametrize("broken", [None, "nvmlInit", "nvmlDeviceGetComputeRunningProcesses"])
+def test_an_nvml_that_cannot_tell_gives_the_cure(nvml, broken):
+    nvml.compute, nvml.broken = [], broken
     with pytest.raises(ProbeUnavailable, match="STARDIAL_PREEMPTION=on"):
-        Neighbours("GPU-0").present()
+        Neighbours("GPU-fake").present()

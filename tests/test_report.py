@@ -20,7 +20,7 @@ def test_the_figures():
     assert json.loads(json.dumps(report)) == report
     totals = "makespan_ns", "critical_path_ns", "task_count", "failed_count", "cancelled_count"
     assert [report[key] for key in totals] == [70 * MS, 70 * MS, 5, 2, 1]
-    assert [tuple(codelet.values()) for codelet in report["codelets"]] == [
+    assert [tuple(codelet.values())[:7] for codelet in report["codelets"]] == [
         ("kernel", "cuda", 1, 30 * MS, 30 * MS, 30 * MS, None),
         (NASTY, "cpu", 1, 20 * MS, 20 * MS, 20 * MS, None),
         ("load", "cpu", 1, 10 * MS, 10 * MS, 10 * MS, 2.0),

@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from stardial.profiling._account import WorkerAccount
 from stardial.profiling._states import EXECUTING, OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.workers import _blas
+from stardial.workers._hooks import Hooks
 from stardial.workers._job import SPENT, UNKNOWN, Feed, J
 from stardial.workers._thread import Worker, WorkerThread
 
@@ -22,16 +23,17 @@ class CpuWorker(WorkerThread[J]):
         account: WorkerAccount,
         feed: Feed[J],
         bell: SimpleQueue[None],
+        hooks: Hooks | None,
         fetch: Callable[[J], None] | None,
     ) -> None:
         """`fetch` brings a job's data home; `None` if there is nowhere else for it to be."""
-        super().__init__(worker, account, feed, bell)
+        super().__init__(worker, account, feed, bell, hooks)
         self._fetch = fetch
 
     def _serve(self) -> None:
         # One flat loop with its names bound once: an empty task costs a few microseconds, and
         # each further call would be a tenth of one.
-        worker_id, fetch = self.worker.id, self._fetch
+        worker_id, fetch, hooks = self.worker.id, self._fetch, self._hooks
         switch, end_task = self._account.switch, self._account.end_task
         take, finish, modules = self._feed.take, self._feed.finish, sys.modules
         modules_seen = 0
@@ -54,12 +56,14 @@ class CpuWorker(WorkerThread[J]):
                 if fetch is not None:
                     pop_end = switch(WAITING)
                     fetch(job)
-                if job.flops is not None or len(modules) != modules_seen:
+                if job.flops is not None or hooks is not None or len(modules) != modules_seen:
                     fetched = switch(OVERHEAD)
                     flops = self._flops(job, job.args)
                     if len(modules) != modules_seen:  # an import may have loaded a BLAS
                         modules_seen = len(modules)
                         _blas.refresh()
+                    if hooks is not None:
+                        hooks.before(job)
                 start = switch(EXECUTING)
                 result = job.body(*job.args, **job.kwargs)
             except BaseException as raised:
@@ -69,6 +73,8 @@ class CpuWorker(WorkerThread[J]):
                 switch(OVERHEAD)
             else:
                 end = end_task(flops)
+                if hooks is not None:
+                    hooks.after(job)
                 fetched = start if fetched is None else fetched
                 pop_end = fetched if pop_end is None else pop_end
                 cpu = UNKNOWN

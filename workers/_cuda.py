@@ -18,9 +18,10 @@ import numpy as np
 
 from stardial.profiling._device_account import DeviceAccount, Span
 from stardial.profiling._errors import DeviceError
-from stardial.profiling._preemption import PreemptionWatch
+from stardial.profiling._probes.watch import PreemptionWatch
 from stardial.profiling._states import OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.workers._device import Device, Mark, Upload
+from stardial.workers._hooks import Hooks
 from stardial.workers._job import SPENT, UNKNOWN, CudaBody, Feed, J, Residence
 from stardial.workers._thread import Worker, WorkerThread, current
 
@@ -52,14 +53,15 @@ class CudaWorker(WorkerThread[J]):
         account: DeviceAccount,
         feed: Feed[J],
         bell: SimpleQueue[None],
+        hooks: Hooks | None,
         device: Device,
         residence: Residence[J],
-        preemption: str,
+        watch: PreemptionWatch,
     ) -> None:
-        super().__init__(worker, account, feed, bell)
+        super().__init__(worker, account, feed, bell, hooks)
         self._device = device
         self._residence = residence
-        self._watch = PreemptionWatch(account, preemption, device.probes)
+        self._watch = watch
         self._flights: SimpleQueue[_Flight[J] | None] = SimpleQueue()
         self._launched = self._landed = 0  # each has one writer
         self._owed: deque[Sequence[J]] = deque()
@@ -117,6 +119,8 @@ class CudaWorker(WorkerThread[J]):
 
     def _launch(self, flight: _Flight[J], body: CudaBody, args: Sequence[Any]) -> None:
         device = self._device
+        if self._hooks is not None:
+            self._hooks.before(flight.job)
         self._watch.open(flight.uploads[-1].end if flight.uploads else None)
         self._account.begin_body()
         current.stream = device.stream
@@ -128,10 +132,12 @@ class CudaWorker(WorkerThread[J]):
                 finally:  # a body that raises may have enqueued work first
                     flight.end = device.mark()
         except BaseException as error:
-            flight.error = _explained(error)
+            flight.error = explained(error)
         current.stream = None
         self._account.end_body()
         flight.receipt = self._watch.seal()
+        if self._hooks is not None:
+            self._hooks.after(flight.job)
 
     def _owe(self, jobs: Sequence[J]) -> None:
         if jobs:
@@ -192,7 +198,7 @@ def _failure(what: str, cause: BaseException) -> DeviceError:
     return error
 
 
-def _explained(error: BaseException) -> BaseException:
+def explained(error: BaseException) -> BaseException:
     if isinstance(error, AttributeError) and "row_stack" in str(error):
         return _failure(
             f"this numba-cuda cannot compile kernels under NumPy {np.__version__}; "

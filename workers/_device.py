@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 from numpy.typing import NDArray
 
 from stardial.profiling._clock import Interval
-from stardial.profiling._preemption import Probes
+from stardial.profiling._probes.watch import Probes
 
 Array: TypeAlias = NDArray[Any]
 Order: TypeAlias = Literal["C", "F"]
@@ -30,6 +30,8 @@ class Device(Protocol):
     """`wait` is called on the worker's second thread; `download`, `adopt` and `disown` on any."""
 
     name: str
+    uuid: str | None
+    """By which NVML knows it, if it is real."""
     capacity: int
     """The bytes that data may take, unless a setting says less."""
     stream: Any

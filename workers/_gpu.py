@@ -2,16 +2,16 @@
 
 import contextlib
 import importlib
-import uuid
 from collections import defaultdict
 from contextlib import AbstractContextManager
 from typing import Any
 
 from stardial.profiling._clock import Clock, Interval
 from stardial.profiling._driver import check, cu, current
-from stardial.profiling._neighbours import Neighbours
-from stardial.profiling._preemption import Probes
-from stardial.profiling._sentinel import Sentinel
+from stardial.profiling._probes import gpus
+from stardial.profiling._probes.neighbours import Neighbours
+from stardial.profiling._probes.sentinel import Sentinel
+from stardial.profiling._probes.watch import Probes
 from stardial.workers import _layout, _numba, _pinning
 from stardial.workers._copies import Downloads, Uploads
 from stardial.workers._device import Array, Arrays, Order, Upload
@@ -27,7 +27,8 @@ class Gpu:
     def __init__(self, index: int, clock: Clock) -> None:
         self._index = index
         device = check(cu.cuDeviceGet(index))
-        self.name: str = check(cu.cuDeviceGetName(128, device)).partition(b"\0")[0].decode()
+        self.name, card = gpus.identify(index)
+        self.uuid: str | None = card
         # Never released: as with Numba and CuPy, the context lasts as long as the process.
         self._context = context = check(cu.cuDevicePrimaryCtxRetain(device))
         with current(context):
@@ -43,7 +44,6 @@ class Gpu:
             self._events = Events(clock)
             self._uploads = Uploads(self._events)
             self._downloads = Downloads(self._events)
-        card = f"GPU-{uuid.UUID(bytes=bytes(check(cu.cuDeviceGetUuid(device)).bytes))}"
         self.probes: Probes | str = Probes(
             lambda: Sentinel(context, compute, clock), lambda: Neighbours(card)
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from stardial.profiling._probes.counters import Counts
 from stardial.workers._device import Arrays, Upload
 
 Timing: TypeAlias = tuple[int, int, int, int, int, int, int, int, float, int]
@@ -28,6 +29,7 @@ class Job(Protocol):
     flops: Callable[..., float] | None
     cuda: CudaBody | None
     timing: Timing | None
+    counts: Counts | None
     name: str
 
 

@@ -2,14 +2,27 @@
 
 from typing import Any
 
+import numpy as np
 from numba import cuda
 
+from stardial.profiling._errors import DeviceError
 from stardial.workers._device import Array, Order
 
 
 def is_nvidias() -> bool:
     """Whether `numba.cuda` is the numba-cuda package rather than Numba's own retired target."""
     return getattr(cuda, "implementation", None) == "NVIDIA"
+
+
+def try_a_kernel(device: int) -> None:
+    def write_one(out: Any) -> None:
+        out[0] = 1
+
+    with cuda.gpus[device]:
+        out = cuda.to_device(np.zeros(1))
+        cuda.jit(write_one)[1, 1](out)
+        if out.copy_to_host()[0] != 1:
+            raise DeviceError("a kernel gave a wrong result; check the card with nvidia-smi")
 
 
 def wrap_stream(handle: int) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stardial.profiling._clock import Clock, Interval
-from stardial.profiling._preemption import Probes
+from stardial.profiling._probes.watch import Probes
 from stardial.workers import _numba
 from stardial.workers._device import Array, Arrays, Order, Upload
 
@@ -18,6 +18,7 @@ class Simulator:
     """Everything has happened by the time its call returns, so a mark is a reading of the clock."""
 
     name = "Numba's simulator (its figures are simulated)"
+    uuid: str | None = None
     capacity = 16 << 30
 
     def __init__(self, clock: Clock) -> None:

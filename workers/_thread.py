@@ -11,6 +11,7 @@ import attrs
 from stardial.profiling import _compilation
 from stardial.profiling._account import WorkerAccount
 from stardial.profiling._errors import StardialError
+from stardial.workers._hooks import Hooks
 from stardial.workers._job import Feed, J, Job
 
 _log = logging.getLogger("stardial")
@@ -44,12 +45,19 @@ class WorkerThread(Generic[J]):
     """Runs `_serve` on a daemon thread, which sleeps on `bell` when it has nothing to do."""
 
     def __init__(
-        self, worker: Worker, account: WorkerAccount, feed: Feed[J], bell: SimpleQueue[None]
+        self,
+        worker: Worker,
+        account: WorkerAccount,
+        feed: Feed[J],
+        bell: SimpleQueue[None],
+        hooks: Hooks | None,
     ) -> None:
         self.worker = worker
         self._account = account
         self._feed = feed
         self._bell = bell
+        self._hooks = hooks
+        self._opened = threading.Event()
         self._stopping = False
         self._bad_flops: set[str] = set()
         self._thread = threading.Thread(
@@ -58,6 +66,8 @@ class WorkerThread(Generic[J]):
 
     def start(self) -> None:
         self._thread.start()
+        if self._hooks is not None:  # so that the first read already knows what is counted
+            self._opened.wait()
 
     def stop(self) -> None:
         """End the thread. No job may be left."""
@@ -71,10 +81,16 @@ class WorkerThread(Generic[J]):
         _compilation.charge_this_thread_to(self._account)
         self._account.thread_started()
         try:
+            if self._hooks is not None:
+                self._hooks.open()
+            self._opened.set()
             self._bell.get()  # born asleep, as the account and the dispatcher assume
             self._serve()
         finally:
+            self._opened.set()
             self._account.thread_ending()
+            if self._hooks is not None:
+                self._hooks.close()
 
     def _serve(self) -> None:
         raise NotImplementedError

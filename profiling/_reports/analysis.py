@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stardial.profiling._recorder import ON_CPU, ON_CUDA
+from stardial.profiling._reports import probed
 from stardial.profiling._reports.spans import Spans
 from stardial.profiling._run import BLOCKING_STEPS, NEVER, Ints, Rows, Run, Track
 from stardial.profiling._states import COMPILING, PREEMPTED, SLEEPING, WAITING
@@ -61,6 +62,11 @@ class Analysis:
             Group(self.run.texts[key // 2], "cuda" if key % 2 else "cpu", rows)
             for key, rows in split_by(keys, np.flatnonzero(self.run.ran))
         ]
+
+    @cached_property
+    def joules(self) -> NDArray[np.float64]:
+        """Estimates; NaN for a task that has none."""
+        return probed.task_joules(self.run)
 
     @cached_property
     def medians(self) -> dict[tuple[str, str], float]:

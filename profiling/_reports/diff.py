@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from stardial.profiling._reports.sections import Section, table
+from stardial.profiling._reports.layout import Section, table
 from stardial.profiling._reports.words import duration, size
 
 _Item = Mapping[str, Any]

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from stardial.profiling._bus import node_name
 from stardial.profiling._recorder import ON_CPU
+from stardial.profiling._reports import probed
 from stardial.profiling._reports.analysis import Analysis, median
 from stardial.profiling._reports.evidence import Evidence
 from stardial.profiling._reports.spans import Spans
@@ -155,6 +157,15 @@ def transfer_bound(seen: Evidence) -> _Found:
             "for what is overwritten, or do more work for each byte."
         )
         yield seen.data_wait[1], message
+    for way in probed.ways(seen.run):
+        if way.unexplained:
+            message = (
+                f"At least {size(way.unexplained)} that the runtime did not copy crossed "
+                f"{node_name(way.src)} -> {node_name(way.dst)}. Look for to_device, copy_to_host, "
+                "cupy.asarray or a NumPy argument to a kernel, and register such arrays instead; "
+                "or for another process on the card."
+            )
+            yield way.unexplained * 1e9 / max(1, way.peak), message
 
 
 def eviction(seen: Evidence) -> _Found:

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterator, Sequence
 
 from stardial.profiling._recorder import CANCELLED, FAILED
+from stardial.profiling._reports import probed
 from stardial.profiling._reports.analysis import Analysis
 from stardial.profiling._reports.words import duration, printable
 from stardial.profiling._run import NEVER, STEP_KINDS, Run, rows_of
@@ -27,9 +29,11 @@ def csv_lines(runs: Sequence[Run]) -> Iterator[str]:
         writer.writerow(row)
         return line.getvalue()
 
-    yield formatted(_COLUMNS)
+    measured = [probed.measures(run) for run in runs]
+    extra = list(dict.fromkeys(name for measures in measured for name in measures))
+    yield formatted([*_COLUMNS, *map(_not_a_formula, extra)])
     origin = min((run.offset for run in runs), default=0)
-    for run in runs:
+    for run, measures in zip(runs, measured, strict=True):
         texts = [*map(_not_a_formula, run.texts), ""]
         workers = [*((track.id, track.name) for track in run.workers), ("", "")]
         ids = (run.tasks["id"] + run.first_id).tolist()
@@ -50,6 +54,7 @@ def csv_lines(runs: Sequence[Run]) -> Iterator[str]:
                     int(outcome == CANCELLED),
                     texts[error],
                     " ".join(str(ids[other]) for other in run.graph.tasks_before(row)),
+                    *(_figure(measures[n][row]) if n in measures else "" for n in extra),
                 ]
             )
 
@@ -86,6 +91,10 @@ def dot_lines(runs: Sequence[Run]) -> Iterator[str]:
             for source in sources if shown[node] else ():
                 yield f"{prefix}{ids[source]} -> {prefix}{ids[node]};\n"
     yield "}\n"
+
+
+def _figure(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:.15g}"
 
 
 def _not_a_formula(text: str) -> str:

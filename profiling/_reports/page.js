@@ -41,7 +41,7 @@ function index() {
       data.critical[i + 1] = data.critical[i] + (row.kind === "task" ? extra[i] % 2 : 0);
       if (row.kind === "task") intervalOf[node[i]] = i;
     }
-    if (row.to > row.from && row.kind !== "unmeasured") {
+    if (row.to > row.from && row.kind !== "unmeasured" && row.kind !== "level") {
       whole = [Math.min(whole[0], start[row.from]), Math.max(whole[1], endOf(row.to - 1))];
     }
   }
@@ -103,6 +103,13 @@ function describe({ row, i, count }, lane) {
     if (data.lost[i]) lines.push(`preempted for ${duration(data.lost[i])} of it`);
     if (data.extra[i] % 2) lines.push("on the critical path");
     if (errorOf(i) !== undefined) lines.push(`failed: ${errorOf(i)}`);
+    for (const [name, column] of layout.measures) {
+      const value = data[column][i], digits = Number.isInteger(value) ? 21 : 3;
+      if (!Number.isNaN(value)) lines.push(`${name}: ${value.toLocaleString("en", { maximumSignificantDigits: digits })}`);
+    }
+  } else if (row.kind === "level") {
+    const share = `${Math.round((100 * data.value[i]) / row.full)}% of the lane's height`;
+    lines[0] = row.unit === "W" ? `${data.value[i]} W` : `${size(data.value[i])}/s, ${share}`;
   } else if (row.kind === "copy") {
     lines[0] = layout.texts[data.label[i]];
     const rate = data.length[i] ? ` at ${size((data.value[i] * 1e9) / data.length[i])}/s` : "";
@@ -152,7 +159,7 @@ function drawLegend() {
   const hasOthers = (row) => data.label.subarray(row.from, row.to).some((text) => !colourOf.has(text));
   if (rows.some((row) => row.kind === "task" && hasOthers(row))) entries.push(["other codelets", paint.other]);
   for (const kind of new Set(rows.map((row) => row.kind))) {
-    if (kind !== "task") entries.push([kind, paint[kind], kind === "preempted" ? [0, 0, 18, 5] : undefined]);
+    if (kind !== "task" && kind !== "level") entries.push([kind, paint[kind], kind === "preempted" ? [0, 0, 18, 5] : undefined]);
   }
   entries.push(["critical path", paint.ink, [0, 9, 18, 3]]);
   $("legend").replaceChildren(...entries.map(([name, fill, shape = [0, 0, 18, 12]]) => {
@@ -191,6 +198,20 @@ function drawRow(row, top, perPixel, right) {
       pen.fillRect(x, top + BAR + 1, width, 3);
     }
     i = next;
+  }
+}
+
+/** A quantity over time: each pixel is as tall as its greatest sample. */
+function drawLevel(row, top, perPixel, right) {
+  pen.fillStyle = paint.faint;
+  let i = search(row.from, row.to, (n) => endOf(n) >= view[0]);
+  while (i < row.to && data.start[i] <= view[1]) {
+    const left = Math.max(gutter, Math.floor(xOf(data.start[i], perPixel)));
+    let value = data.value[i++];
+    for (; i < row.to && xOf(endOf(i), perPixel) < left + 1; i++) value = Math.max(value, data.value[i]);
+    const width = Math.max(1, Math.min(right, Math.floor(xOf(endOf(i - 1), perPixel))) - left);
+    const tall = BAR * Math.min(1, value / row.full);
+    pen.fillRect(left, top + BAR - tall, width, tall);
   }
 }
 
@@ -253,7 +274,7 @@ function draw() {
   pen.rect(gutter, 0, width, height);
   pen.clip();
   drawAxis(perPixel, height);
-  layout.lanes.forEach((lane, n) => lane.rows.forEach((row) => drawRow(row, yOf(n) + 2, perPixel, width)));
+  layout.lanes.forEach((lane, n) => lane.rows.forEach((row) => (row.kind === "level" ? drawLevel : drawRow)(row, yOf(n) + 2, perPixel, width)));
   if (selected) drawSelection(perPixel);
   $("range").value = `${duration(view[1] - view[0])} shown`;
 }

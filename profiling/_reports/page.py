@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stardial.profiling._reports import sections
+from stardial.profiling._reports import probed, sections
 from stardial.profiling._reports.analysis import Analysis, split_by
-from stardial.profiling._reports.report import bus_name, report_of
+from stardial.profiling._reports.layout import Section
+from stardial.profiling._reports.report import report_of
 from stardial.profiling._reports.spans import Spans
 from stardial.profiling._reports.words import printable
 from stardial.profiling._run import NEVER, Run
@@ -44,6 +45,7 @@ def pieces(runs: Sequence[Run]) -> Iterator[str]:
         "lanes": timeline.lanes,
         "texts": [printable(text) for text in timeline.texts],
         "coloured": [timeline.texts[name] for name in coloured],
+        "measures": [(printable(name), column) for name, column in timeline.measures.items()],
         "differences": _AS_DIFFERENCES,
     }
 
@@ -58,7 +60,7 @@ def pieces(runs: Sequence[Run]) -> Iterator[str]:
         tables="".join(tables),
         layout=json.dumps(layout).replace("<", "\\u003c"),
     )
-    for name in _COLUMNS:
+    for name in list(timeline.columns):
         column = np.concatenate([[], *timeline.columns.pop(name)])
         if name in _AS_DIFFERENCES:
             column = np.diff(column, prepend=0)
@@ -75,7 +77,12 @@ class _Timeline:
     def __init__(self, analyses: Sequence[Analysis]) -> None:
         self.lanes: list[dict[str, Any]] = []
         self.texts: dict[str, int] = {}
-        self.columns: dict[str, list[NDArray[Any]]] = {name: [] for name in _COLUMNS}
+        self._measured = {a: probed.measures(a.run) for a in analyses}
+        names = dict.fromkeys(name for found in self._measured.values() for name in found)
+        self.measures = {name: f"measure{n}" for n, name in enumerate(names)}
+        self.columns: dict[str, list[NDArray[Any]]] = {
+            name: [] for name in (*_COLUMNS, *self.measures.values())
+        }
         self._size = self._nodes = self._edges = 0
         self._origin = min((analysis.run.offset for analysis in analyses), default=0)
         for analysis in analyses:
@@ -84,6 +91,7 @@ class _Timeline:
             self._labels, self._offset = np.array([*labels, NEVER]), run.offset - self._origin
             self._add_workers(analysis)
             self._add_buses(run)
+            self._add_levels(run)
             self.columns["first"].append(run.graph.first[:-1] + self._edges)
             self.columns["source"].append(run.graph.sources + self._nodes)
             self._nodes += len(run.graph.ids)
@@ -92,6 +100,7 @@ class _Timeline:
 
     def _add_workers(self, analysis: Analysis) -> None:
         run, tasks = analysis.run, analysis.run.tasks
+        measures = self._measured[analysis]
         critical = np.zeros(len(tasks), np.int64)
         critical[analysis.critical_path] = 1
         by_start = np.flatnonzero(run.ran)[np.argsort(tasks["start"][run.ran], kind="stable")]
@@ -107,6 +116,7 @@ class _Timeline:
                     extra=2 * (self._labels[tasks["error"][mine]] + 1) + critical[mine],
                     lost=analysis.preempted[mine],
                     node=run.graph.node_of_task[mine] + self._nodes,
+                    **{self.measures[name]: of[mine] for name, of in measures.items()},
                 )
             ]
             rows += [self._row(NAMES[state], Spans.of_state(track, state)) for state in _MARKED]
@@ -123,18 +133,26 @@ class _Timeline:
                 value=copies["nbytes"],
                 extra=copies["eviction"],
             )
-            self.lanes.append({"name": bus_name(run, src, dst), "rows": [row]})
+            self.lanes.append({"name": run.bus_name(src, dst), "rows": [row]})
+
+    def _add_levels(self, run: Run) -> None:
+        for level in probed.levels(run):
+            row = self._row("level", Spans(level.starts, level.ends), value=level.values.round())
+            row |= {"unit": level.unit, "full": max(1, level.full)}
+            self.lanes.append({"name": level.name, "rows": [row]})
 
     def _row(self, kind: str, spans: Spans, **values: NDArray[Any]) -> dict[str, Any]:
         size = len(spans.starts)
         values |= {"start": spans.starts + self._offset, "length": spans.ends - spans.starts}
         for name in _COLUMNS[:-2]:
             self.columns[name].append(values.get(name, np.zeros(size, np.int8)))
+        for name in self.measures.values():
+            self.columns[name].append(values.get(name, np.full(size, np.nan)))
         self._size += size
         return {"kind": kind, "from": self._size - size, "to": self._size}
 
 
-def _section(section: sections.Section) -> str:
+def _section(section: Section) -> str:
     def cells(tag: str, texts: Sequence[str]) -> str:
         styles = ("" if n in section.prose else ' class="figure"' for n in range(len(texts)))
         pairs = zip(styles, texts, strict=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 from stardial.profiling._errors import StardialError
 from stardial.profiling._reports.analysis import Analysis
+from stardial.profiling._reports.layout import Section
 from stardial.profiling._reports.replay import Replay
 from stardial.profiling._reports.report import makespan
-from stardial.profiling._reports.sections import Section
 from stardial.profiling._reports.words import count, duration
 from stardial.profiling._run import Run
 

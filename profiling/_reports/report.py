@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stardial.profiling._bus import node_name
 from stardial.profiling._recorder import CANCELLED, FAILED
-from stardial.profiling._reports import findings
+from stardial.profiling._reports import findings, probed
 from stardial.profiling._reports.analysis import Analysis, median, split_by
 from stardial.profiling._run import NEVER, Ints, Run
 
@@ -48,6 +47,14 @@ def report_of(analyses: Sequence[Analysis]) -> Report:
         codelets=_codelets(analyses),
         critical_path=path,
         buses=[bus for run in runs for bus in _buses(run)],
+        links=[link for run in runs for link in probed.links(run)],
+        energy=[device for run in runs for device in probed.energies(run)],
+        uncounted={
+            name: reason
+            for run in runs
+            for details in run.probes.get("counters", {}).values()
+            for name, reason in details.get("reasons", {}).items()
+        },
         data=_data(runs),
         failures=_failures(runs),
         runs=[
@@ -89,13 +96,16 @@ def _workers(analysis: Analysis) -> list[dict[str, Any]]:
 
 
 def _codelets(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
-    parts: dict[tuple[str, str], list[tuple[Ints, Any]]] = defaultdict(list)
+    parts: dict[tuple[str, str], list[tuple[Analysis, Ints]]] = defaultdict(list)
     for analysis in analyses:
         for name, kind, rows in analysis.groups:
-            parts[name, kind].append((analysis.executing[rows], analysis.run.tasks["flops"][rows]))
+            parts[name, kind].append((analysis, rows))
     codelets: list[dict[str, Any]] = []
     for (name, kind), found in parts.items():
-        times, flops = map(np.concatenate, zip(*found, strict=True))
+        times = np.concatenate([a.executing[rows] for a, rows in found])
+        flops = np.concatenate([a.run.tasks["flops"][rows] for a, rows in found])
+        joules = np.concatenate([a.joules[rows] for a, rows in found])
+        joules = joules[~np.isnan(joules)]  # the latest tasks of a live run have no sample yet
         counted = times[flops > 0].sum()
         codelets.append(
             {
@@ -106,9 +116,21 @@ def _codelets(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
                 "median_ns": round(median(times)),
                 "p95_ns": int(np.sort(times)[-(-95 * len(times) // 100) - 1]),  # by nearest rank
                 "gflops": float(flops.sum() / counted) if counted else None,
+                "estimated_joules": float(joules.mean() * len(times)) if len(joules) else None,
+                "counters": _events(found) if kind == "cpu" else {},
             }
         )
     return sorted(codelets, key=lambda codelet: -codelet["total_ns"])
+
+
+def _events(parts: Sequence[tuple[Analysis, Ints]]) -> dict[str, int | None]:
+    """Each event's sum, unless some of the tasks lack it."""
+    sums: dict[str, int | None] = {}
+    for name in dict.fromkeys(name for a, _ in parts for name in a.run.counters):
+        counts = [a.run.counters[name][rows] for a, rows in parts if name in a.run.counters]
+        whole = len(counts) == len(parts) and all(c.min() != NEVER for c in counts)
+        sums[name] = sum(int(c.sum()) for c in counts) if whole else None
+    return sums
 
 
 def _path(analysis: Analysis) -> list[dict[str, Any]]:
@@ -128,7 +150,7 @@ def _buses(run: Run) -> list[dict[str, Any]]:
             nbytes, time = int(copies["nbytes"].sum()), int((copies["end"] - copies["start"]).sum())
             buses.append(
                 {
-                    "name": bus_name(run, src, dst),
+                    "name": run.bus_name(src, dst),
                     "bytes": nbytes,
                     "count": len(copies),
                     "time_ns": time,
@@ -136,10 +158,6 @@ def _buses(run: Run) -> list[dict[str, Any]]:
                 }
             )
     return buses
-
-
-def bus_name(run: Run, src: int, dst: int) -> str:
-    return f"{run.label}{node_name(src)} -> {node_name(dst)}"
 
 
 def _data(runs: Sequence[Run]) -> list[dict[str, Any]]:

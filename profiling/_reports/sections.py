@@ -1,12 +1,13 @@
-"""Lays a report out as headings, lines and tables, for the terminal and the page alike."""
+"""Lays a report out as sections."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from stardial.profiling._reports.words import count, duration, share, size
+from stardial.profiling._reports import probe_sections
+from stardial.profiling._reports.layout import Section, table
+from stardial.profiling._reports.words import count, duration, rate, share, size
 from stardial.profiling._states import FIELDS
 
-MAX_ROWS = 40
 _SLEEP = {
     "not_submitted": "nothing submitted yet",
     "dependencies": "waiting on dependencies",
@@ -14,24 +15,6 @@ _SLEEP = {
     "nothing_left": "nothing left",
     "waking": "waking",
 }
-
-
-class Section(NamedTuple):
-    title: str
-    lines: Sequence[str] = ()
-    header: Sequence[str] = ()
-    rows: Sequence[Sequence[str]] = ()
-    prose: Sequence[int] = (0,)
-    """The columns that hold words; the others hold figures."""
-
-
-def table(
-    title: str, header: Sequence[str], rows: Sequence[Sequence[str]], prose: Sequence[int] = (0,)
-) -> list[Section]:
-    """Nothing, if there are no rows."""
-    more = len(rows) - MAX_ROWS
-    lines = [f"The first {MAX_ROWS}; --json has {more:,} more."] if more > 0 else []
-    return [Section(title, lines, header, rows[:MAX_ROWS], prose)] if rows else []
 
 
 def of_report(report: Mapping[str, Any]) -> list[Section]:
@@ -71,10 +54,17 @@ def of_report(report: Mapping[str, Any]) -> list[Section]:
             "Buses",
             ("bus", "moved", "copies", "busy", "rate while busy"),
             [
-                (b["name"], size(b["bytes"]), f"{b['count']:,}", duration(b["time_ns"]), _rate(b))
+                (
+                    b["name"],
+                    size(b["bytes"]),
+                    f"{b['count']:,}",
+                    duration(b["time_ns"]),
+                    rate(b["bytes_per_second"]),
+                )
                 for b in report["buses"]
             ],
         ),
+        *probe_sections.of_report(report),
         *table(
             "Data that moved most",
             ("handle", "moved", "copies"),
@@ -164,7 +154,3 @@ def _workers(workers: Sequence[Mapping[str, Any]]) -> list[Section]:
         [(w["name"], *(duration(w["sleep"][cause]) for cause in _SLEEP)) for w in workers],
     )
     return [*(t._replace(lines=[*t.lines, *unknown]) for t in times), *sleep]
-
-
-def _rate(bus: Mapping[str, Any]) -> str:
-    return "-" if bus["bytes_per_second"] is None else f"{size(bus['bytes_per_second'])}/s"

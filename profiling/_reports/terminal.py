@@ -8,7 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from stardial.profiling._reports.sections import Section
+from stardial.profiling._reports.layout import Section
 from stardial.profiling._reports.words import printable
 
 _PIPED_WIDTH = 130

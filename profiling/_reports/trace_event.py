@@ -6,12 +6,13 @@ copies that overlap are spread over as many tracks as they need.
 
 import heapq
 import json
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from stardial.profiling._recorder import FAILED
-from stardial.profiling._reports.report import bus_name
+from stardial.profiling._reports import probed
 from stardial.profiling._run import NEVER, Ints, Run, rows_of
 from stardial.profiling._states import EXECUTING, NAMES, OVERHEAD, SCHEDULING, SLEEPING
 
@@ -55,6 +56,7 @@ class _Writer:
         yield from self._states()
         yield from self._flows()
         yield from self._transfers()
+        yield from self._probed()
         tasks = self._run.tasks
         ready, popped, start, end = (
             tasks[f][self._run.ran] for f in ("ready", "popped", "start", "end")
@@ -82,11 +84,13 @@ class _Writer:
     def _tasks(self) -> Iterator[str]:
         run = self._run
         fields = "id", "name", "worker", "start", "end", "outcome", "error", "priority"
-        for number, name, worker, start, end, outcome, error, priority in rows_of(
-            run.tasks, *fields
-        ):
+        measures = {json.dumps(name): of.data for name, of in probed.measures(run).items()}
+        for row, values in enumerate(rows_of(run.tasks, *fields)):
+            number, name, worker, start, end, outcome, error, priority = values
             if worker != NEVER:
                 args = f'"id":{number + run.first_id},"priority":{priority}'
+                for measure, of in measures.items():
+                    args += "" if math.isnan(of[row]) else f",{measure}:{of[row]:.15g}"
                 if outcome == FAILED:
                     args += f',"error":{self._texts[error]}'
                 yield self._slice(
@@ -129,7 +133,7 @@ class _Writer:
 
     def _transfers(self) -> Iterator[str]:
         for (src, dst), copies in self._run.copies.items():
-            bus = bus_name(self._run, src, dst)
+            bus = self._run.bus_name(src, dst)
             lanes: list[tuple[int, int]] = []  # (free from, tid)
             for start, end, data, nbytes in rows_of(copies, "start", "end", "data", "nbytes"):
                 if lanes and lanes[0][0] <= start:
@@ -140,6 +144,12 @@ class _Writer:
                 heapq.heappush(lanes, (end, tid))
                 yield self._slice(self._texts[data], "copy", tid, start, end, f'"bytes":{nbytes}')
             yield from self._counter(bus, "bytes", copies["end"], copies["nbytes"])
+
+    def _probed(self) -> Iterator[str]:
+        for level in probed.levels(self._run):
+            changes = np.diff(np.r_[0, level.values.round(), 0]).astype(np.int64)
+            times = np.r_[level.starts, level.ends[-1]]
+            yield from self._counter(level.name, level.unit, times, changes)
 
     def _level(self, name: str, ups: Ints, downs: Ints) -> Iterator[str]:
         changes = np.repeat([1, -1], len(ups))

@@ -18,6 +18,14 @@ def size(nbytes: float | None) -> str:
     return _scaled(nbytes, 1024, ("B", "KiB", "MiB", "GiB", "TiB"))
 
 
+def rate(bytes_per_second: float | None) -> str:
+    return "-" if bytes_per_second is None else f"{size(bytes_per_second)}/s"
+
+
+def joules(energy: float | None) -> str:
+    return _scaled(energy and energy * 1e6, 1000, ("uJ", "mJ", "J", "kJ", "MJ"))
+
+
 def share(part: float, whole: float) -> str:
     return f"{part / whole:.0%}" if whole else "-"
 

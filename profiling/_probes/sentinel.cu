@@ -1,5 +1,5 @@
 // One GPU thread that reads the global timer in a loop. A jump means that its context was switched
-// out. _sentinel.py explains the protocol, and defines the names in capitals.
+// out. sentinel.py explains the protocol, and defines the names in capitals.
 
 typedef unsigned long long u64;
 

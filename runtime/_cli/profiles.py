@@ -1,22 +1,18 @@
-"""The `stardial` command. A bad file or argument is one line on stderr, and status 2."""
+"""The commands that record a profile, or read one."""
 
 import argparse
 import contextlib
-import io
-import json
-import math
 import os
-import signal
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from rich.live import Live
 
 from stardial import profiling
+from stardial._cli.common import after_dashes, at_least, command, complain, run_child, show
 from stardial.profiling import _database
 from stardial.profiling._errors import StardialError
 from stardial.profiling._reports import diff, export, predict, sections, terminal
@@ -26,44 +22,14 @@ _DEFAULT_PROFILE = "run.stardial"
 _WATCH_EVERY = 1.0  # seconds
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        status: int = options.command(options) or 0
-        sys.stdout.flush()
-    except StardialError as error:
-        _complain(error)
-        return 2
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:  # as under `| head`; Python would complain again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    return status
+def declare(commands: Any) -> None:
+    def reader(function: Callable[..., Any], prints: bool = True) -> argparse.ArgumentParser:
+        parser = command(commands, function, prints=prints)
+        parser.add_argument("profile", metavar="PROFILE")
+        parser.add_argument("--run", type=int, metavar="N", help="only this run of the profile")
+        return parser
 
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("stardial", description="Where did the time go?")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(function: Callable[..., Any], *, reads: bool, prints: bool) -> Any:
-        sub = commands.add_parser(
-            function.__name__.lstrip("_"),
-            help=function.__doc__,
-            description=function.__doc__,
-            allow_abbrev=False,
-        )
-        sub.set_defaults(command=function)
-        if reads:
-            sub.add_argument("profile", metavar="PROFILE")
-            sub.add_argument("--run", type=int, metavar="N", help="only this run of the profile")
-        if prints:
-            sub.add_argument("--json", action="store_true", help="print JSON instead of text")
-        return sub
-
-    run = command(_run, reads=False, prints=False)
+    run = command(commands, _run)
     run.usage = "stardial run [-o PROFILE] (SCRIPT | -m MODULE) [ARGS]"
     run.add_argument(
         "-o", "--output", metavar="PROFILE", default=_DEFAULT_PROFILE, help="default: %(default)s"
@@ -73,41 +39,30 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="and its arguments")
 
-    report = command(_report, reads=True, prints=True)
+    report = reader(_report)
     report.add_argument("--watch", action="store_true", help="follow a program until it finishes")
 
-    guess = command(_predict, reads=True, prints=True)
+    guess = reader(_predict)
     for flag in ("--ncpu", "--ncuda"):
-        guess.add_argument(flag, type=_at_least_zero(int), metavar="N", help="default: as recorded")
+        guess.add_argument(flag, type=at_least(0, int), metavar="N", help="default: as recorded")
 
-    compare = command(_diff, reads=False, prints=True)
+    compare = command(commands, _diff, prints=True)
     compare.add_argument("before", metavar="BEFORE")
     compare.add_argument("after", metavar="AFTER")
     compare.add_argument(
         "--fail-above",
-        type=_at_least_zero(float),
+        type=at_least(0, float, "%"),
         metavar="PERCENT",
         help="exit with status 1 if the makespan grew by more than this",
     )
 
-    write = command(_export, reads=True, prints=False)
+    write = reader(_export, prints=False)
     write.add_argument("-o", "--output", metavar="OUT", type=Path, required=True)
-    return parser
-
-
-def _at_least_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        value = kind(text.removesuffix("%") if kind is float else text)
-        if not 0 <= value < math.inf:
-            raise argparse.ArgumentTypeError(f"must be 0 or more, not {text}")
-        return value
-
-    return number
 
 
 def _run(options: argparse.Namespace) -> int:
     """Run a Python program with a trace, and print the report on stderr."""
-    script = options.script[1:] if options.script[:1] == ["--"] else options.script
+    script = after_dashes(options.script)
     if options.module:
         program = ["-m", *options.module, *options.script]
     elif not script:
@@ -119,20 +74,13 @@ def _run(options: argparse.Namespace) -> int:
     path = Path(options.output).absolute()
     _database.start_afresh(path)
 
-    environment = os.environ | {"STARDIAL_TRACE": str(path)}
-    with subprocess.Popen([sys.executable, *program], env=environment, close_fds=False) as child:
-        # Ctrl-C reaches the program from the terminal; a SIGTERM for this process is passed on.
-        interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        terminate = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-        status = child.wait()
-        signal.signal(signal.SIGINT, interrupt)
-        signal.signal(signal.SIGTERM, terminate)
+    status = run_child([sys.executable, *program], os.environ | {"STARDIAL_TRACE": str(path)})
     try:
         terminal.show(sections.of_report(profiling.load(path).report()), sys.stderr)
         print(f"\nThe profile is in {printable(options.output)}.", file=sys.stderr)
     except StardialError as error:  # the program's status still stands
-        _complain(error)
-    return status if status >= 0 else 128 - status
+        complain(error)
+    return status
 
 
 def _report(options: argparse.Namespace) -> None:
@@ -140,7 +88,7 @@ def _report(options: argparse.Namespace) -> None:
     if options.watch:
         _watch(options)
     else:
-        _print(_load(options).report(), sections.of_report, options)
+        show(_load(options).report(), sections.of_report, options)
 
 
 def _watch(options: argparse.Namespace) -> None:
@@ -155,10 +103,10 @@ def _watch(options: argparse.Namespace) -> None:
             if on_screen:
                 live.update(terminal.render(sections.of_report(report)), refresh=True)
             else:
-                _print(report, sections.of_report, options)
+                show(report, sections.of_report, options)
             # However large the profile grows, the program keeps most of the machine.
             time.sleep(max(_WATCH_EVERY, 3 * (time.monotonic() - began)))
-    _print(report, sections.of_report, options)
+    show(report, sections.of_report, options)
 
 
 def _is_running(run: Mapping[str, Any]) -> bool:
@@ -169,17 +117,17 @@ def _is_running(run: Mapping[str, Any]) -> bool:
 def _predict(options: argparse.Namespace) -> None:
     """Replay a profile on another set of workers."""
     prediction = predict.predict(_load(options)._runs, options.ncpu, options.ncuda)
-    _print(prediction, predict.sections, options)
+    show(prediction, predict.sections, options)
 
 
 def _diff(options: argparse.Namespace) -> int:
     """Say what changed between two profiles."""
     reports = [profiling.load(path).report() for path in (options.before, options.after)]
     difference = diff.compare(*reports)
-    _print(difference, diff.sections, options)
+    show(difference, diff.sections, options)
     if options.fail_above is None or not diff.is_slower(difference, options.fail_above):
         return 0
-    _complain(f"the makespan grew by more than {options.fail_above:g}%")
+    complain(f"the makespan grew by more than {options.fail_above:g}%")
     return 1
 
 
@@ -194,19 +142,3 @@ def _export(options: argparse.Namespace) -> None:
 
 def _load(options: argparse.Namespace) -> profiling.Profile:
     return profiling.load(options.profile, run=options.run)
-
-
-def _print(
-    data: Mapping[str, Any],
-    lay_out: Callable[[Mapping[str, Any]], Sequence[sections.Section]],
-    options: argparse.Namespace,
-) -> None:
-    if options.json:  # under --watch, one report to a line
-        print(json.dumps(data, indent=None if getattr(options, "watch", False) else 2))
-    else:
-        terminal.show(lay_out(data), sys.stdout)
-    sys.stdout.flush()
-
-
-def _complain(problem: object) -> None:
-    print(f"stardial: {printable(str(problem))}", file=sys.stderr)

@@ -17,19 +17,16 @@ Whatever the reason, it leaves when no task has ended for 250 ms, since a cooper
 needs the whole card would wait for it for ever. `keep` then starts another.
 """
 
-import ctypes
 import threading
 import time
 from collections import deque
-from importlib import resources
 from typing import Any
-
-import numpy as np
-from cuda.core import Program, ProgramOptions
 
 from stardial.profiling._clock import Clock, ClockMap, Interval
 from stardial.profiling._driver import check, cu, current, finished, side_stream
 from stardial.profiling._errors import ProbeUnavailable
+from stardial.profiling._probes.kernels import Kernel
+from stardial.profiling._probes.watch import NAP_NS, THRESHOLD_NS
 
 # Words of the board. Each writer has its own cache line.
 _ORDERS = 0  # host: last ticket * _LEASES + lease, in one word so that they are read together
@@ -49,11 +46,8 @@ _DEFINES = {
     "GAPS": _GAPS,
     "CAPACITY": _CAPACITY,
     "LEASES": _LEASES,
-    # Without a nap it slows its neighbours on the SM and reports gaps that never were.
-    "NAP_NS": 10_000,
-    # On an H100, busy warps keep it from running for up to 82 us, and the shortest real gap (two
-    # context switches around an empty kernel) is 300 us.
-    "THRESHOLD_NS": 150_000,
+    "NAP_NS": NAP_NS,
+    "THRESHOLD_NS": THRESHOLD_NS,
     "LEASE_NS": 2_000_000,
     "STUCK_NS": 250_000_000,
 }
@@ -74,14 +68,9 @@ class Sentinel:
         self._generation = self._ticket = self._lease = self._renewals = self._read = 0
         self._gaps: deque[Interval] = deque()  # in GPU time
         with current(context):
-            self._module = check(cu.cuModuleLoadData(_compile()))
-            self._kernel = check(cu.cuModuleGetFunction(self._module, b"sentinel"))
+            self._kernel = Kernel("sentinel", _DEFINES, _GAPS + 2 * _CAPACITY)
             self._stream = side_stream()
-            words = _GAPS + 2 * _CAPACITY
-            self._host = check(cu.cuMemHostAlloc(8 * words, cu.CU_MEMHOSTALLOC_DEVICEMAP))
-            self._device = int(check(cu.cuMemHostGetDevicePointer(self._host, 0)))
-            self._board = (ctypes.c_uint64 * words).from_address(self._host)
-            ctypes.memset(self._host, 0, 8 * words)
+            self._board = self._kernel.board
             self._calibrate()
 
     @property
@@ -104,7 +93,8 @@ class Sentinel:
         with self._lock:
             self._lease = 0
             ticket = self._ticket + 1
-            check(cu.cuStreamWriteValue64(self._watched, self._device + 8 * _DONE, ticket, 0))
+            done = self._kernel.address + 8 * _DONE
+            check(cu.cuStreamWriteValue64(self._watched, done, ticket, 0))
             self._ticket = ticket
             self._board[_ORDERS] = ticket * _LEASES
             if self.busy:
@@ -144,13 +134,9 @@ class Sentinel:
         return found
 
     def close(self) -> None:
-        """Statuses are ignored: after a kernel fault every call fails, and nothing can be done."""
         self._board[_ORDERS] = 0
         with current(self._context):
-            cu.cuStreamSynchronize(self._stream)
-            cu.cuStreamDestroy(self._stream)
-            cu.cuModuleUnload(self._module)
-            cu.cuMemFreeHost(self._host)
+            self._kernel.close(self._stream)
 
     # Under the lock.
 
@@ -165,8 +151,7 @@ class Sentinel:
 
     def _start(self) -> None:
         if not self._running:
-            arguments = (self._device, self._generation + 1), (ctypes.c_uint64, ctypes.c_uint64)
-            check(cu.cuLaunchKernel(self._kernel, 1, 1, 1, 1, 1, 1, 0, self._stream, arguments, 0))
+            self._kernel.launch(self._stream, 1, self._generation + 1)
             self._generation += 1
 
     def _collect(self) -> None:
@@ -206,16 +191,3 @@ class Sentinel:
                 self._map.pair(now, before, clock())
                 caught += 1
             before, last = looked, now
-
-
-def _compile() -> Any:
-    device = check(cu.cuCtxGetDevice())
-    attributes = (
-        cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-        cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-    )
-    major, minor = (check(cu.cuDeviceGetAttribute(name, device)) for name in attributes)
-    source = "".join(f"#define {name} {value}ULL\n" for name, value in _DEFINES.items())
-    source += resources.files(__package__).joinpath("sentinel.cu").read_text(encoding="utf-8")
-    cubin = Program(source, "c++", ProgramOptions(arch=f"sm_{major}{minor}")).compile("cubin")
-    return np.frombuffer(bytes(cubin.code), np.uint8)

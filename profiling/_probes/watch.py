@@ -6,7 +6,6 @@ warning and makes preemption unknown from then on. The tasks never notice.
 """
 
 import contextlib
-import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,12 +13,16 @@ from typing import Any, NamedTuple, Protocol
 
 from stardial.profiling._clock import Interval
 from stardial.profiling._device_account import DeviceAccount
+from stardial.profiling._probes.monitor import Complaints
 
 MODES = ("auto", "on", "off")
+NAP_NS = 10_000
+"""Without a nap, a sentinel slows its neighbours on the SM and reports gaps that never were."""
+THRESHOLD_NS = 150_000
+"""On an H100, busy warps keep a sentinel from running for up to 82 us, and the shortest real gap
+(two context switches around an empty kernel) is 300 us."""
 _KEEP_EVERY = 0.0005  # seconds; a quarter of the sentinel's lease
 _LOOK_EVERY = 0.1
-
-_log = logging.getLogger("stardial")
 
 
 class GapSource(Protocol):
@@ -51,9 +54,12 @@ class Probes(NamedTuple):
 class PreemptionWatch:
     """`open` and `seal` bracket each body on the worker's thread; `gaps` follows in their order."""
 
-    def __init__(self, account: DeviceAccount, mode: str, probes: Probes | str) -> None:
+    def __init__(
+        self, account: DeviceAccount, mode: str, probes: Probes | str, complaints: Complaints
+    ) -> None:
         """`probes` is a reason, for a device that cannot be watched."""
         self._account = account
+        self._complaints = complaints
         self._always = mode == "on"
         self._sentinel: GapSource | None = None
         self._neighbours: Census | None = None
@@ -141,10 +147,8 @@ class PreemptionWatch:
             return call(*args)
         except Exception as error:
             if not self._account.unwatched:
-                self._account.unwatched = str(error) or repr(error)
-                _log.warning(
-                    "stardial: preemption on %s is not measured: %s", self._account.name, error
-                )
+                what = f"preemption on {self._account.name}"
+                self._account.unwatched = self._complaints.make(what, error)
             return None
 
 

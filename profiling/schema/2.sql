@@ -1,0 +1,38 @@
+-- Format 2 adds what the probes find. A node is a memory node: 0 is the host, n + 1 is GPU n.
+
+CREATE TABLE probes (
+    run INTEGER NOT NULL,
+    probe TEXT NOT NULL,
+    node INTEGER NOT NULL,
+    details TEXT NOT NULL,       -- JSON; "unavailable" is why it did not start, or stopped
+    PRIMARY KEY (run, probe, node)
+);
+
+CREATE TABLE link_samples (
+    run INTEGER NOT NULL,
+    node INTEGER NOT NULL,
+    start_ns INTEGER NOT NULL,
+    end_ns INTEGER NOT NULL,
+    tx_bytes INTEGER NOT NULL,
+    rx_bytes INTEGER NOT NULL,
+    quality INTEGER NOT NULL     -- 0: exact, 1: a lower bound, 2: estimated from rates
+);
+
+CREATE TABLE energy_samples (
+    run INTEGER NOT NULL,
+    node INTEGER NOT NULL,
+    start_ns INTEGER NOT NULL,
+    end_ns INTEGER NOT NULL,
+    joules REAL NOT NULL
+);
+
+CREATE TABLE counter_rows (
+    run INTEGER NOT NULL,
+    id INTEGER NOT NULL,
+    name INTEGER NOT NULL,
+    value INTEGER NOT NULL
+);
+
+CREATE VIEW counters AS
+SELECT c.run, id, text AS name, value
+FROM counter_rows AS c JOIN texts ON texts.run = c.run AND text_id = name;

@@ -1,0 +1,34 @@
+"""The `stardial` command. A bad file or argument is one line on stderr, and status 2."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from stardial._cli import doctor, probes, profiles
+from stardial._cli.common import complain
+from stardial.profiling._errors import StardialError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("stardial", description="Where did the time go?")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for group in (profiles, probes, doctor):
+        group.declare(commands)
+    options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status: int = options.command(options) or 0
+        sys.stdout.flush()
+    except StardialError as error:
+        complain(error)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as under `| head`; Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status

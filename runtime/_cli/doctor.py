@@ -1,0 +1,90 @@
+"""`stardial doctor`: what this machine can measure, found by trying each probe.
+
+The trials run in a child process, so that one which crashes or hangs is reported like any other.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from stardial._cli import trials
+from stardial._cli.common import command, show
+from stardial.profiling import _machine
+from stardial.profiling._reports.layout import Section, table
+from stardial.profiling._reports.words import count
+
+_PATIENCE = 120  # seconds
+_CURE = "check that the driver and the CUDA libraries are of one major version"
+_LIBRARIES = (
+    *("numpy", "numba", "numba-cuda", "cuda-bindings", "cuda-core", "nvidia-cuda-nvrtc"),
+    *("nvidia-ml-py", "cupy-cuda13x"),
+)
+
+
+def declare(commands: Any) -> None:
+    command(commands, _doctor, prints=True)
+
+
+def _doctor(options: argparse.Namespace) -> None:
+    """Say what this machine can measure, and why not the rest."""
+    machine = _machine.describe([])
+    found = {key: machine[key] for key in ("system", "cores", "python", "stardial")}
+    found |= {"driver": None, "cuda": None, "gpus": [], "unavailable": {}}
+    found |= {"libraries": {name: _machine.version(name) for name in _LIBRARIES}, "probes": []}
+    done = 0
+    while done < trials.count(found["gpus"]):
+        lines, ending = _try_from(done)
+        for line in lines:
+            found |= line.pop("machine", {})
+            found["probes"] += [line] if line else []
+        if ending:
+            # The child names each trial before it starts, so the last one named is to blame.
+            if len(found["probes"]) == done:
+                found["unavailable"]["gpus"] = f"asking the driver {ending}; check nvidia-smi"
+                break
+            found["probes"][-1].setdefault("works", False)
+            found["probes"][-1].setdefault("detail", f"the trial {ending}; {_CURE}")
+        found["probes"] = list({(p["name"], p["device"]): p for p in found["probes"]}.values())
+        done = len(found["probes"])
+    show(found, _sections, options)
+
+
+def _try_from(first: int) -> tuple[list[dict[str, Any]], str | None]:
+    """What the child printed, and what happened to it if it did not end well."""
+    words = [sys.executable, "-c", f"import {trials.__name__} as t; t.main({first})"]
+    try:
+        child = subprocess.run(words, capture_output=True, timeout=_PATIENCE)
+        output = child.stdout
+        ending = f"crashed with status {child.returncode}" if child.returncode else None
+    except subprocess.TimeoutExpired as expired:
+        output, ending = expired.stdout or b"", f"did not end within {_PATIENCE} s"
+    marked = (line for line in output.splitlines() if line.startswith(trials.MARK.encode()))
+    return [json.loads(line[len(trials.MARK) :]) for line in marked], ending
+
+
+def _sections(found: Mapping[str, Any]) -> list[Section]:
+    reasons = found["unavailable"]
+    lines = [
+        f"Stardial {found['stardial'] or '(not installed)'} on Python {found['python']}, "
+        f"{found['system']}, with {count(found['cores'], 'core')}.",
+        *(f"CUDA {n}: {gpu['name']}, {gpu['uuid']}." for n, gpu in enumerate(found["gpus"])),
+    ]
+    if "gpus" in reasons:
+        lines.append(f"No GPU: {reasons['gpus']}.")
+    if found["cuda"]:
+        lines.append(f"Driver {found['driver'] or '(version unknown)'}, for CUDA {found['cuda']}.")
+    libraries = [(name, version or "not installed") for name, version in found["libraries"].items()]
+    probes = [
+        (p["name"], p["device"] or "", "yes" if p["works"] else "no", p["detail"])
+        for p in found["probes"]
+    ]
+    return [
+        Section("This machine", lines),
+        *table("Libraries", ("library", "version"), libraries, (0, 1)),
+        Section(
+            "Probes", (), ("probe", "on", "works", "what it saw, or why not"), probes, range(4)
+        ),
+    ]

@@ -1,0 +1,159 @@
+"""Tries each probe for `stardial doctor`, and prints a line of JSON before and after each."""
+
+import contextlib
+import functools
+import json
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from stardial import profiling
+from stardial.profiling import ProbeUnavailable
+from stardial.profiling._probes import energy, gpus
+from stardial.profiling._probes.neighbours import Neighbours
+from stardial.profiling._probes.nvml import Card
+from stardial.profiling._reports.words import duration, size
+from stardial.profiling._thread_clock import ThreadClock
+from stardial.workers._cuda import explained
+
+MARK = "stardial trial "
+_WATCH = 0.3  # seconds
+
+
+def count(cards: Sequence[object]) -> int:
+    return len(_ON_THE_CPU) + len(_ON_A_GPU) * max(1, len(cards))
+
+
+def main(first: int) -> None:
+    logging.disable()
+    machine = _cuda()
+    _say(machine=machine)
+    trials: list[tuple[str, str | None, Callable[[], str]]] = [
+        (name, "CPU", trial) for name, trial in _ON_THE_CPU.items()
+    ]
+    for device in range(max(1, len(machine["gpus"]))):
+        where = f"CUDA {device}" if machine["gpus"] else None
+        trials += [(name, where, functools.partial(f, device)) for name, f in _ON_A_GPU.items()]
+    for name, where, trial in trials[first:]:
+        _say(name=name, device=where)
+        try:
+            _say(name=name, device=where, detail=trial(), works=True)
+        except Exception as error:
+            _say(name=name, device=where, detail=str(error) or repr(error), works=False)
+
+
+def _say(**line: Any) -> None:
+    print(f"\n{MARK}{json.dumps(line)}", flush=True)
+
+
+def _cuda() -> dict[str, Any]:
+    found, why = gpus.count()
+    if not found:
+        return {"gpus": [], "unavailable": dict.fromkeys(("gpus", "driver", "cuda"), why)}
+    from stardial.profiling._driver import check, cu
+
+    version = check(cu.cuDriverGetVersion())
+    cards = [gpus.identify(device) for device in range(found)]
+    machine = {
+        "gpus": [card._asdict() for card in cards],
+        "cuda": f"{version // 1000}.{version % 1000 // 10}",
+    }
+    try:
+        with contextlib.closing(Card(cards[0].uuid)) as card:
+            return machine | {"driver": card.driver_version()}
+    except ProbeUnavailable as error:
+        return machine | {"unavailable": {"driver": str(error)}}
+
+
+def _figure(monitor: Any, name: str) -> Any:
+    with monitor:
+        time.sleep(_WATCH)
+    if name in monitor.unavailable:
+        raise ProbeUnavailable(monitor.unavailable[name])
+    return getattr(monitor, name)
+
+
+def _run_queue() -> str:
+    clock = ThreadClock()
+    clock.start()
+    if (queued := clock.queued()) is None:
+        raise ProbeUnavailable("the kernel has no schedstat; use Linux with CONFIG_SCHED_INFO")
+    return f"this thread has waited {duration(queued)} for a core"
+
+
+def _events(*names: str) -> str:
+    with profiling.CounterMonitor(names) as monitor:
+        np.ones(1 << 20).sum()
+    return ", ".join(
+        f"{name} {'not counted' if value is None else format(value, ',')}"
+        for name, value in monitor.counters.items()
+    )
+
+
+def _cpu_energy() -> str:
+    counter = energy.CpuCounter()
+    time.sleep(_WATCH)
+    if not (used := counter.microjoules()):
+        raise ProbeUnavailable("the RAPL counters do not move; use a machine that is not virtual")
+    return f"the packages draw {used / 1e6 / _WATCH:.0f} W"
+
+
+def _kernels(device: int) -> str:
+    name = gpus.require(device).name
+    try:
+        from stardial.workers import _numba
+
+        if not _numba.is_nvidias():
+            raise ImportError("numba-cuda is missing")
+        _numba.try_a_kernel(device)
+    except ImportError as error:
+        raise ProbeUnavailable(f"{error}; {gpus.INSTALL}") from error
+    except AttributeError as error:
+        raise explained(error) from error
+    return f"Numba compiled and ran a kernel on the {name}"
+
+
+def _preemption(device: int) -> str:
+    monitor = profiling.PreemptionMonitor(device)
+    share = _figure(monitor, "share")
+    return f"{len(monitor.gaps or ())} gaps in {_WATCH} s; {share:.0%} of the GPU received"
+
+
+def _neighbours(device: int) -> str:
+    uuid = gpus.require(device).uuid
+    from stardial.profiling._driver import context_of
+
+    context_of(device)
+    with contextlib.closing(Neighbours(uuid)) as neighbours:
+        return f"{'another' if neighbours.present() else 'no other'} process is on the card"
+
+
+def _pcie(device: int) -> str:
+    monitor = profiling.PcieMonitor(device=device)
+    received = _figure(monitor, "rx_bytes")
+    link = monitor.unavailable.get("capacity") or f"PCIe {monitor.generation} x{monitor.width}"
+    return "; ".join([link, f"RX {size(received / _WATCH)}/s", *set(monitor.estimated.values())])
+
+
+def _gpu_energy(device: int) -> str:
+    gpus.require(device)
+    joules = _figure(profiling.EnergyMonitor(device), "gpu_energy")
+    return f"the card draws {joules / _WATCH:.0f} W"
+
+
+_ON_THE_CPU: dict[str, Callable[[], str]] = {
+    "run queue": _run_queue,
+    "software counters": lambda: _events("page-faults", "context-switches", "task-clock"),
+    "hardware counters": lambda: _events("PAPI_TOT_CYC"),
+    "energy": _cpu_energy,
+}
+_ON_A_GPU: dict[str, Callable[[int], str]] = {
+    "kernels": _kernels,
+    "preemption": _preemption,
+    "neighbours": _neighbours,
+    "pcie": _pcie,
+    "energy": _gpu_energy,
+}

@@ -1,0 +1,78 @@
+"""A `pynvml` with one card whose counters the test moves, and any call of which can be broken."""
+
+import sys
+from collections import Counter
+from types import SimpleNamespace
+
+from stardial.profiling._probes import gpus
+
+GIB = 1 << 30
+
+
+class NVMLError(Exception):
+    value = 3
+
+
+class FakeNvml:
+    NVMLError = NVMLError
+
+    def __init__(self, monkeypatch):
+        self.tx = self.rx = (1 << 32) - 1000  # about to wrap
+        self.millijoules = 5_000_000
+        self.per_reading = 0
+        """Millijoules that each reading adds."""
+        self.has_counters = True
+        self.compute, self.graphics = [7], []
+        self.broken, self.works_for = None, 0
+        self.calls = Counter()
+        monkeypatch.setitem(sys.modules, "pynvml", self)
+        monkeypatch.setattr(gpus, "count", lambda: gpus.Count(1, "the driver lists no more"))
+        monkeypatch.setattr(gpus, "identify", lambda device: gpus.Identity("fake", "GPU-fake"))
+
+    def __getattr__(self, name):
+        if not name.startswith("nvml"):
+            raise AttributeError(name)
+        answer = getattr(self, f"_{name.removeprefix('nvml').removeprefix('DeviceGet')}")
+
+        def call(*args):
+            self.calls[name] += 1
+            if name == self.broken and self.calls[name] > self.works_for:
+                raise NVMLError("Not Supported")
+            return answer(*args)
+
+        return call
+
+    def _Init(self):
+        pass
+
+    def _Shutdown(self):
+        pass
+
+    def _HandleByUUID(self, uuid):
+        assert uuid == "GPU-fake"
+        return "card"
+
+    def _FieldValues(self, card, fields):
+        counts = {197: self.tx, 198: self.rx}
+        status = 0 if self.has_counters else 3
+        values = (SimpleNamespace(uiVal=counts[field] % (1 << 32)) for field in fields)
+        return [SimpleNamespace(nvmlReturn=status, valueType=1, value=value) for value in values]
+
+    def _PcieThroughput(self, card, direction):
+        return (1 << 20, 3 << 20)[direction]  # KB/s
+
+    def _MaxPcieLinkGeneration(self, card):
+        return 4
+
+    def _CurrPcieLinkWidth(self, card):
+        return 8
+
+    def _TotalEnergyConsumption(self, card):
+        self.millijoules += self.per_reading
+        return self.millijoules
+
+    def _ComputeRunningProcesses(self, card):
+        return [SimpleNamespace(pid=pid) for pid in self.compute]
+
+    def _GraphicsRunningProcesses(self, card):
+        return [SimpleNamespace(pid=pid) for pid in self.graphics]

@@ -1,0 +1,35 @@
+import json
+
+from support import python
+
+
+def doctor(*flags, **environment):
+    done = python("-m", "stardial", "doctor", *flags, **environment)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_with_no_gpu_and_no_extras_each_probe_says_why_not(tmp_path):
+    for extra in ("cuda", "pynvml", "cupy"):
+        (tmp_path / f"{extra}.py").write_text("raise ImportError('not installed')")
+    found = json.loads(doctor("--json", PYTHONPATH=str(tmp_path)))
+    assert (found["gpus"], found["driver"], found["cores"] > 0) == ([], None, True)
+    assert found["libraries"]["numpy"]
+    works = {(probe["name"], probe["device"]): probe["works"] for probe in found["probes"]}
+    assert works["software counters", "CPU"]
+    assert not any(works[name, None] for name in ("kernels", "preemption", "pcie", "energy"))
+    assert all(
+        "; " in p["detail"] or ": " in p["detail"] for p in found["probes"] if not p["works"]
+    )
+    assert "No GPU: " in doctor()
+
+
+def test_a_trial_that_crashes_is_reported_and_the_others_go_on(tmp_path):
+    (tmp_path / "resource.py").write_text(
+        "import os\nRUSAGE_THREAD = 1\ndef getrusage(who): os._exit(9)"
+    )
+    probes = json.loads(doctor("--json", PYTHONPATH=str(tmp_path)))["probes"]
+    assert [p["name"] for p in probes if "crashed with status 9" in p["detail"]] == [
+        "software counters"
+    ]
+    assert len(probes) == len(json.loads(doctor("--json"))["probes"])

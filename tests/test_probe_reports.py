@@ -1,0 +1,71 @@
+"""What the probes' samples become in the report and the exports."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from profiles import FIXTURE, GB, PROBED_FIXTURE, write_probed
+from test_trace import query
+
+import stardial as sd
+from stardial import profiling
+from stardial._cli import main
+
+
+@pytest.fixture(params=["written now", "the fixture of format 2"])
+def path(request, tmp_path):
+    if request.param != "written now":
+        assert query(PROBED_FIXTURE, "PRAGMA user_version") == [(2,)]
+        return PROBED_FIXTURE
+    write_probed(tmp_path / "p")
+    return tmp_path / "p"
+
+
+def test_the_link_beside_the_runtimes_copies(path):
+    report = profiling.load(path).report()
+    up, down = report["links"]
+    assert (up["link_bytes"], up["runtime_bytes"], down["link_bytes"]) == (GB, 1 << 20, GB // 10)
+    assert (up["peak_bytes_per_second"], up["capacity_bytes_per_second"]) == (20 * GB, 40 * GB)
+    assert up["unexplained_bytes"] == round(GB - 1.2 * 2**20 - 3e6)
+    assert down["unexplained_bytes"] == 0  # an upload's own requests
+    (found,) = [f for f in report["findings"] if "did not copy" in f["message"]]
+    assert (found["kind"], found["cost_ns"]) == ("transfer_bound", pytest.approx(50e6, rel=0.01))
+    assert "(PCIe 5 x16)" in str(report)
+
+
+def test_energy_is_shared_by_time_and_marked_as_an_estimate(path):
+    report = profiling.load(path).report()
+    assert [(d["name"], d["joules"], d["watts"]) for d in report["energy"]] == [
+        ("CPU packages", 10, 100),
+        ("CUDA 0", 20, 200),
+    ]
+    # The packages drew 100 W for 40 ms with tasks; the GPU 100 W for 25 ms, then 300 W for 25 ms.
+    joules = {c["name"]: c["estimated_joules"] for c in report["codelets"]}
+    assert joules == pytest.approx({"long": 3.2, "short": 0.8, "kernel": 10})
+    assert "~10.0 J" in str(report)
+
+
+def test_the_exports_hold_the_measures_and_the_levels(path, tmp_path):
+    for suffix in ("csv", "json"):
+        assert main(["export", str(path), "-o", str(tmp_path / f"o.{suffix}")]) == 0
+    rows = list(csv.DictReader((tmp_path / "o.csv").read_text().splitlines()))
+    assert [(row["page-faults"], row["estimated_joules"]) for row in rows] == [
+        ("12345", "3.2"),
+        ("0", "0.8"),
+        ("", "10"),
+    ]
+    events = json.loads((tmp_path / "o.json").read_text())["traceEvents"]
+    power = [(e["ts"], e["args"]["W"]) for e in events if e["name"] == "CUDA 0 power"]
+    assert power == [(0, 100), (50_000, 300), (100_000, 0)]
+    assert next(e for e in events if e["name"] == "long")["args"]["page-faults"] == 12345
+
+
+def test_an_older_profile_is_read_untouched_and_upgraded_by_a_writer(tmp_path):
+    path = shutil.copy(FIXTURE, tmp_path / "p")
+    before = profiling.load(path)
+    assert (before.report()["links"], path.read_bytes()) == ([], FIXTURE.read_bytes())
+    with sd.Runtime(ncpu=1, ncuda=0, trace=path, counters="faults") as rt:
+        rt.submit(abs, 1)
+    assert profiling.load(path, run=1).report() == before.report()
+    assert query(path, "SELECT run, name FROM counters") == [(2, "faults")]
