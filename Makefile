@@ -4,7 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # The CUDA and CuPy wheels take gigabytes, so they are installed only beside a GPU.
-GPU := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda cupy)
+GPU = $(if $(FREE_THREADED),,$(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda cupy))
+
+FREE_THREADED := $(shell $(PYTHON) -c 'import sys; print("yes" * ("t" in sys.abiflags))')
 
 FOLDERS := $(shell find runtime workers profiling -type d -not -name __pycache__)
 
@@ -13,7 +15,7 @@ FOLDERS := $(shell find runtime workers profiling -type d -not -name __pycache__
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/cholesky.py $(MATRIX)
 
-test: $(VENV)/with-test
+test: $(VENV)/with-test $(if $(FREE_THREADED),,$(VENV)/with-test-gil)
 	$(BIN)/pytest
 
 lint: $(VENV)/with-lint

@@ -25,7 +25,14 @@ from stardial.profiling._probes.counters import CounterMonitor
 from stardial.profiling._probes.energy_monitor import EnergyMonitor
 from stardial.profiling._probes.pcie_monitor import PcieMonitor, PcieSample
 from stardial.profiling._probes.preemption_monitor import PreemptionMonitor
-from stardial.profiling._profile import Profile, TaskRecord, TransferRecord, WorkerRecord, load
+from stardial.profiling._profile import (
+    Profile,
+    Records,
+    TaskRecord,
+    TransferRecord,
+    WorkerRecord,
+    load,
+)
 from stardial.profiling._profiler import Profiler
 from stardial.profiling._records import BusInfo, TaskInfo, WorkerInfo
 from stardial.profiling._timespec import Timespec
@@ -41,6 +48,7 @@ __all__ = [
     "Profile",
     "ProfileError",
     "Profiler",
+    "Records",
     "TaskInfo",
     "TaskRecord",
     "Timespec",

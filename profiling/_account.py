@@ -26,6 +26,7 @@ from stardial.profiling._states import (
     COMPILING,
     EXECUTING,
     FIELDS,
+    NAMES,
     OVERHEAD,
     PREEMPTED,
     SLEEPING,
@@ -48,6 +49,16 @@ class Lifetime(NamedTuple):
     totals: list[int]
     unwatched: str | None
     """Why a GPU's preemption is unknown."""
+
+
+class Totals(NamedTuple):
+    """Figures over a worker's life that never go down: nothing provisional is in them."""
+
+    states: dict[str, int]
+    tasks: int
+    flops: float
+    energy: float | None
+    events: dict[str, int | None]
 
 
 class WorkerAccount:
@@ -84,6 +95,7 @@ class WorkerAccount:
         self._compilations = 0
         self._before_compiling = OVERHEAD
         self._tasks = 0
+        self._flops = self._earlier_flops = 0.0
         self._open_window(self._since)
 
     def start(self, now: int, logged: bool) -> None:
@@ -237,6 +249,16 @@ class WorkerAccount:
             totals = [a + b for a, b in zip(self._settled(), self._unsettled(None), strict=True)]
             return Lifetime(self.name, self._tasks, totals, None)
 
+    def totals(self) -> Totals:
+        with self._lock:
+            self._advance(self._clock())
+            states = dict(zip(NAMES, self._settled(), strict=True))
+            if self.unwatched:
+                states[NAMES[EXECUTING]] += states.pop(NAMES[PREEMPTED])
+            events = {name: tally.total() for name, tally in self._counters.items()}
+            flops = self._earlier_flops + self._flops
+            return Totals(states, self._tasks, flops, self.energy.total(), events)
+
     def drain_log(self) -> tuple[Drained, int | None]:
         """The states since the last call, as far as they are certain, and the CPU time so far."""
         assert self.log is not None
@@ -287,6 +309,7 @@ class WorkerAccount:
         self._baseline = self._settled()
         self._cpu_base = self.thread_clock.read()
         self._tasks_base = self._tasks
+        self._earlier_flops += self._flops
         self._flops = 0.0
         self._preemptions = 0
         self._intervals = deque(maxlen=_MAX_INTERVALS)

@@ -26,7 +26,7 @@ class _Reading(NamedTuple):
 class BusAccount:
     """Running totals, of which a window is the part since a baseline."""
 
-    def __init__(self, src: int, dst: int, ngpus: int, clock: Clock) -> None:
+    def __init__(self, src: int, dst: int, ngpus: int, clock: Clock, since: int) -> None:
         self.src = src
         self.dst = dst
         self.name = f"{node_name(src)} -> {node_name(dst)}"
@@ -40,7 +40,7 @@ class BusAccount:
         self._lock = threading.Lock()
         self._clock = clock
         self._nbytes = self._copies = self._busy = 0
-        self._birth = self._baseline = self._reading()
+        self._birth = self._baseline = _Reading(since, 0, 0, 0)
 
     def start(self) -> None:
         with self._lock:
@@ -70,7 +70,7 @@ class BusAccount:
 
     def lifetime(self) -> BusInfo:
         with self._lock:
-            return _between(self._birth, self._reading())
+            return _between(self._birth, self._reading(), link_bytes=self.link.total())
 
     def close(self) -> None:
         """Stop the account: later reads end at this instant."""

@@ -14,6 +14,10 @@ def make_newest(books: Books) -> None:
     _newest = books
 
 
+def newest() -> Books | None:
+    return _newest
+
+
 def default_status() -> bool:
     """Whether a runtime that is not told starts with profiling on."""
     from_environment = _environment.wants_profiling()

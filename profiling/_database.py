@@ -8,6 +8,7 @@ file alone, and has them as empty temporary tables.
 """
 
 import contextlib
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -78,17 +79,35 @@ def close(connection: sqlite3.Connection) -> None:
     connection.close()
 
 
-def start_afresh(path: Path) -> None:
-    """Replace a profile with one that has no runs. Any other file is refused."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[sqlite3.Connection]:
+    """A new profile, which takes the place of one at `path` once it is whole.
+
+    Any other file there is refused.
+    """
+    real = path.resolve()
+    partial = real.with_name(f".{real.name}.{os.getpid()}.partial")
     try:
+        if not real.parent.is_dir():
+            raise ProfileError(f"{path}: there is no folder {path.parent}")
         if path.exists() and _size(path):
             with reading(path):
                 pass
-            for suffix in ("", "-wal", "-shm"):
-                Path(f"{path.resolve()}{suffix}").unlink(missing_ok=True)
-        close(open_for_writing(path))
+        connection = open_for_writing(partial)
+        try:
+            with connection:
+                connection.execute("BEGIN")
+                yield connection
+        finally:
+            close(connection)
+        for suffix in ("-wal", "-shm"):
+            Path(f"{real}{suffix}").unlink(missing_ok=True)
+        partial.replace(real)
     except (OSError, sqlite3.Error) as error:
         raise ProfileError(f"{path}: cannot be written ({error})") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
 
 
 def _size(path: Path) -> int:

@@ -1,5 +1,6 @@
 """What a profile records of the machine and the program."""
 
+import ctypes
 import os
 import platform
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 
 from stardial.profiling._clock import Clock
 
+_UNSYNCHRONISED = 5  # TIME_ERROR
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -30,6 +32,8 @@ def describe(gpus: list[str]) -> dict[str, Any]:
         "python": platform.python_version(),
         "numpy": np.__version__,
         "stardial": version("stardial"),
+        "gil": has_gil(),
+        "wall_clock_error_ns": _wall_clock_error(),
         "pid": os.getpid(),
         "program": Path(sys.argv[0]).name if sys.argv else "",  # arguments may hold secrets
     }
@@ -39,6 +43,24 @@ def version(distribution: str) -> str | None:
     from importlib import metadata  # slow to import, and seldom needed
 
     return next((found.version for found in metadata.distributions(name=distribution)), None)
+
+
+def has_gil() -> bool:
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+
+
+def wall_clock_at(instant: int, clock: Clock) -> int:
+    """For a recent instant; an injected clock cannot say how long ago that was."""
+    return time.time_ns() - (clock() - instant if clock is time.monotonic_ns else 0)
+
+
+def _wall_clock_error() -> int | None:
+    """The most by which the kernel thinks it is off, if NTP or PTP keeps it."""
+    if sys.platform != "linux":
+        return None
+    timex = (ctypes.c_long * 64)()  # all zero, which asks and changes nothing
+    state = ctypes.PyDLL(None).adjtimex(timex)
+    return 1000 * int(timex[3]) if 0 <= state < _UNSYNCHRONISED else None
 
 
 def clock_identity(clock: Clock) -> str | None:

@@ -7,14 +7,17 @@ import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import attrs
 
 from stardial.profiling import _database
+from stardial.profiling._bus import node_name
 from stardial.profiling._errors import ProfileError
 from stardial.profiling._reader import read_runs
 from stardial.profiling._recorder import CANCELLED, FAILED
+from stardial.profiling._records import summarise
+from stardial.profiling._reports.words import count, size
 from stardial.profiling._run import NEVER, Run
 from stardial.profiling._timespec import Timespec
 
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class WorkerRecord:
     """One of `Profile.workers`."""
 
@@ -37,8 +40,12 @@ class WorkerRecord:
     states: dict[str, Timespec] = attrs.field(hash=False)
     """Over its whole life, as in `WorkerInfo`."""
 
+    def __repr__(self) -> str:
+        states = summarise(self.states)
+        return f"<WorkerRecord {self.id} {self.name!r} over {self.total_time}: {states}>"
 
-@attrs.frozen(kw_only=True)
+
+@attrs.frozen(kw_only=True, repr=False)
 class TaskRecord:
     """One of `Profile.tasks`. A task that never ran has no worker, start or end."""
 
@@ -60,8 +67,15 @@ class TaskRecord:
     """The ids of the tasks that it had to follow."""
     counters: Mapping[str, int | None] = attrs.field(factory=dict, hash=False)
 
+    def __repr__(self) -> str:
+        fate = "cancelled" if self.cancelled else "never ran"
+        if self.start_time is not None and self.end_time is not None:
+            fate = f"{self.end_time - self.start_time} on worker {self.worker_id}"
+        error = f", failed with {self.error!r}" if self.failed else ""
+        return f"<TaskRecord {self.id} {self.name!r}: {fate}{error}>"
 
-@attrs.frozen(kw_only=True)
+
+@attrs.frozen(kw_only=True, repr=False)
 class TransferRecord:
     """One of `Profile.transfers`."""
 
@@ -75,15 +89,35 @@ class TransferRecord:
     end_time: Timespec
     eviction: bool
     """Whether it made room on a GPU, or brought back what had been evicted."""
+    peer: str | None = None
+    """The Dask worker that sent it; `src` then only numbers that among this run's peers."""
+
+    def __repr__(self) -> str:
+        way = f"{self.peer or node_name(self.src)} -> {node_name(self.dst)}"
+        took = self.end_time - self.start_time
+        return f"<TransferRecord {self.name!r}: {size(self.nbytes)} in {took}, {way}>"
 
 
-class _Records(Sequence[T], Generic[T]):
-    """Builds each record when it is asked for."""
+class Records(Sequence[T], Generic[T]):
+    """A profile's workers, tasks or transfers. Each record is built when it is asked for."""
 
-    def __init__(self, runs: list[Run], counts: list[int], build: Callable[[Run, int], T]) -> None:
+    def __init__(self, runs: list[Run], kind: str, build: Callable[[Run, int], T]) -> None:
         self._runs = runs
-        self._starts = [0, *itertools.accumulate(counts)]
+        self._kind = kind
+        self._starts = [0, *itertools.accumulate(len(getattr(run, kind)) for run in runs)]
         self._build = build
+
+    def to_pandas(self) -> Any:
+        """A `pandas.DataFrame` with a row for each. Times are nanoseconds; `None` is missing."""
+        from stardial.profiling import _frames
+
+        return _frames.to_pandas(self._runs, getattr(_frames, self._kind))
+
+    def to_polars(self) -> Any:
+        """The same, as a `polars.DataFrame`."""
+        from stardial.profiling import _frames
+
+        return _frames.to_polars(self._runs, getattr(_frames, self._kind))
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -103,7 +137,8 @@ class _Records(Sequence[T], Generic[T]):
         return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} records>"
+        shown = [*map(repr, self[:5]), *["..."] * (len(self) > 5)]
+        return "\n ".join([f"<{count(len(self), self._kind[:-1])}", *shown]) + ">"
 
 
 class Profile:
@@ -113,18 +148,18 @@ class Profile:
         self._runs = runs
 
     @property
-    def workers(self) -> Sequence[WorkerRecord]:
+    def workers(self) -> Records[WorkerRecord]:
         """A worker's `id` is its place here."""
-        return _Records(self._runs, [len(run.workers) for run in self._runs], _worker)
+        return Records(self._runs, "workers", _worker)
 
     @property
-    def tasks(self) -> Sequence[TaskRecord]:
+    def tasks(self) -> Records[TaskRecord]:
         """Those that ended, in the order of their submission."""
-        return _Records(self._runs, [len(run.tasks) for run in self._runs], _task)
+        return Records(self._runs, "tasks", _task)
 
     @property
-    def transfers(self) -> Sequence[TransferRecord]:
-        return _Records(self._runs, [len(run.transfers) for run in self._runs], _transfer)
+    def transfers(self) -> Records[TransferRecord]:
+        return Records(self._runs, "transfers", _transfer)
 
     def report(self) -> Report:
         """Where the time went: the `dict` of `stardial report --json`, which prints as the text."""
@@ -134,6 +169,14 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<Profile of {len(self.tasks):,} tasks on {len(self.workers)} workers>"
+
+    def _repr_html_(self) -> str:
+        from stardial.profiling._reports import page
+
+        return page.embedded(self._runs)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self.report()))
 
 
 def load(path: str | os.PathLike[str], *, run: int | None = None) -> Profile:
@@ -167,7 +210,6 @@ def _task(run: Run, row: int) -> TaskRecord:
     def time(field: str, offset: int = run.offset) -> Timespec | None:
         return None if task[field] == NEVER else Timespec(task[field] + offset)
 
-    before = run.tasks["id"][run.graph.tasks_before(row)] + run.first_id
     return TaskRecord(
         id=task["id"] + run.first_id,
         name=run.texts[task["name"]],
@@ -183,7 +225,7 @@ def _task(run: Run, row: int) -> TaskRecord:
         failed=task["outcome"] == FAILED,
         cancelled=task["outcome"] == CANCELLED,
         error=None if task["error"] == NEVER else run.texts[task["error"]],
-        dependencies=tuple(before.tolist()),
+        dependencies=tuple(run.dependencies(row)),
         counters={n: None if c[row] == NEVER else int(c[row]) for n, c in run.counters.items()},
     )
 
@@ -199,4 +241,5 @@ def _transfer(run: Run, row: int) -> TransferRecord:
         start_time=Timespec(start + run.offset),
         end_time=Timespec(end + run.offset),
         eviction=eviction,
+        peer=run.peers.get(src),
     )

@@ -32,7 +32,7 @@ class Books:
         self.gpus = [DeviceAccount(f"CUDA {n}", clock, enabled) for n in range(ncuda)]
         self.workers = [*self.cpus, *self.gpus]
         pairs = itertools.permutations(range(ncuda + 1), 2)
-        self.buses = {pair: BusAccount(*pair, ncuda, clock) for pair in pairs}
+        self.buses = {pair: BusAccount(*pair, ncuda, clock, self.origin) for pair in pairs}
         self._lock = threading.Lock()
 
     def start(self, logged: bool) -> None:

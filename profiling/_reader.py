@@ -2,10 +2,12 @@
 
 import json
 import sqlite3
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from stardial.profiling._across_runs import Start, align, resolve_keys
 from stardial.profiling._bus import HOST
 from stardial.profiling._run import NEVER, STEP_KINDS, Ints, Rows, Run, Track
 from stardial.profiling._states import FIELDS
@@ -57,20 +59,31 @@ _LINKS = _SAMPLE | {
 }
 _ENERGY = _SAMPLE | {"joules": ("f8", "joules")}
 _COUNTS = {"id": ("i8", "id"), "name": ("i4", "name"), "value": ("i8", "value")}
+_KEYS = {"id": ("i8", "id"), "key": ("i8", "key")}
 _EDGES = {"id": ("i8", "id"), "depends_on": ("i8", "depends_on")}
 
 
 def read_runs(connection: sqlite3.Connection, only: int | None) -> list[Run]:
-    headers = connection.execute(
-        "SELECT run, origin_ns, clock, unix_ns, until_ns, written_unix_ns, finished, machine, "
-        "settings FROM runs WHERE ifnull(run = ?, 1) ORDER BY run",
-        (only,),
-    ).fetchall()
+    cursor = connection.execute(
+        "SELECT run, name, address, until_ns AS until, written_unix_ns AS written, finished, "
+        "machine, settings, ifnull(s.clock, r.clock) AS clock, unix_ns AS unix, "
+        "ifnull(s.origin_ns, r.origin_ns) AS origin, ifnull(error_ns, 0) AS error "
+        "FROM runs AS r LEFT JOIN sources AS s USING (run) ORDER BY run"
+    )
+    cursor.row_factory = sqlite3.Row
+    everyone = cursor.fetchall()
+    names = _names(everyone)
+    by_address = {header["address"]: names[header["run"]] for header in everyone}
+    headers = [header for header in everyone if only in (None, header["run"])]
+    machines = [dict(json.loads(header["machine"])) for header in headers]
+    starts = [
+        Start(h["clock"], h["origin"], h["error"], h["unix"], machine.get("wall_clock_error_ns"))
+        for h, machine in zip(headers, machines, strict=True)
+    ]
     runs: list[Run] = []
     first_id = first_worker = 0
-    for number, origin, clock, unix, until, written, finished, machine, settings in headers:
-        _, base_origin, base_clock, base_unix, *_ = headers[0]
-        same_clock = clock is not None and clock == base_clock
+    for header, machine, alignment in zip(headers, machines, align(starts), strict=True):
+        number = header["run"]
         texts, canonical = _texts(connection, number)
         tasks = _rows(connection, "task_rows", _TASKS, number)
         steps = _rows(connection, "step_rows", _STEPS, number)
@@ -81,22 +94,28 @@ def read_runs(connection: sqlite3.Connection, only: int | None) -> list[Run]:
             column[:] = canonical[column]
         probes = _probes(connection, number)
         events = probes.get("counters", {}).get(HOST, {}).get("events", ())
+        peers = connection.execute("SELECT node, address FROM peers WHERE run = ?", (number,))
+        edges = _rows(connection, "dependencies", _EDGES, number)
         run = Run(
             number=number,
-            label=f"run {number}: " if len(headers) > 1 else "",
-            offset=origin if same_clock else base_origin + unix - base_unix,
+            label=f"{names[number]}: " if len(headers) > 1 else "",
+            name=header["name"],
+            address=header["address"],
+            alignment=alignment,
             first_id=first_id,
-            until=until,
-            written=written,
-            finished=bool(finished),
-            machine=dict(json.loads(machine)),
-            settings=dict(json.loads(settings)),
+            until=header["until"],
+            written=header["written"],
+            finished=bool(header["finished"]),
+            machine=machine,
+            settings=dict(json.loads(header["settings"])),
             texts=texts,
             workers=_tracks(connection, number, first_worker),
             tasks=tasks,
             steps=steps,
             transfers=transfers,
-            edges=_rows(connection, "dependencies", _EDGES, number),
+            edges=edges,
+            remote=edges[:0],
+            peers={node: by_address.get(address, address) for node, address in peers},
             probes=probes,
             links=_rows(connection, "link_samples", _LINKS, number),
             energy=_rows(connection, "energy_samples", _ENERGY, number),
@@ -109,7 +128,20 @@ def read_runs(connection: sqlite3.Connection, only: int | None) -> list[Run]:
         runs.append(run)
         first_id += int(tasks["id"].max(initial=0))
         first_worker += len(run.workers)
+    keys = [_rows(connection, "task_keys", _KEYS, run.number) for run in runs]
+    if any(map(len, keys)):
+        needed = "(SELECT run, t.id, value AS key FROM task_keys AS t, json_each(needs))"
+        return resolve_keys(runs, keys, [_rows(connection, needed, _KEYS, r.number) for r in runs])
     return runs
+
+
+def _names(headers: list[sqlite3.Row]) -> dict[int, str]:
+    """A different one for each run."""
+    uses = Counter(header["name"] for header in headers)
+    return {
+        run: f"run {run}" if name is None else name if uses[name] == 1 else f"{name}, run {run}"
+        for run, name, *_ in headers
+    }
 
 
 def _rows(

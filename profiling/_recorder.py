@@ -14,10 +14,11 @@ import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Self
 
-from stardial.profiling import _database, _machine
+from stardial.profiling import _machine
 from stardial.profiling._profiler import Books
+from stardial.profiling._sinks import Batch, FileSink, Header, Sink
 from stardial.profiling._tables import Tables
 from stardial.profiling._turns import Turns
 
@@ -42,43 +43,50 @@ _recorders: set["Recorder"] = set()
 
 
 class Recorder:
-    def __init__(self, path: Path) -> None:
-        """Raises `ProfileError` for a path that is wrong; a disk that fails is only warned of."""
+    def __init__(self, sink: Sink) -> None:
         self.tables = Tables()
         self.known_texts: dict[str, int] = {}
         self._text_count = 0
         self._probes: dict[tuple[str, int], dict[str, Any]] = {}
         self._text_lock = threading.Lock()
-        self._path = path.absolute()
-        self._connection: sqlite3.Connection | None = None
+        self._sink = sink
         self._failed = False
         self._closing = False
         self._hurry, self._written = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._serve, name="stardial trace", daemon=True)
+
+    @classmethod
+    def into_file(cls, path: Path) -> Self:
+        """Raises `ProfileError` for a path that is wrong; a disk that fails is only warned of."""
+        recorder = cls(sink := FileSink(path))
         with _no_fork:
             try:
-                _database.close(_database.open_for_writing(self._path))
+                sink.check()
             except (sqlite3.Error, OSError) as error:
-                self._fail(error)
+                recorder._fail(error)
+        return recorder
 
     def start(self, books: Books, gpus: list[str], settings: Mapping[str, Any]) -> None:
         """The accounts must be logging their states."""
         self._books = books
         self._queued: list[int | None] = [None] * len(books.workers)
         self._queued_due = 0.0
-        self._run = 0
-        self._header = (
+        self._header = Header(
             books.origin,
             _machine.clock_identity(books.clock),
-            time.time_ns(),
+            _machine.wall_clock_at(books.origin, books.clock),
             json.dumps(_machine.describe(gpus)),
             json.dumps(dict(settings)),
         )
         with _no_fork:
             _recorders.add(self)
-            with Turns(time.monotonic()) as turns:  # now, while no worker competes for the GIL
-                self._flush(turns, last=False)
+        self.flush()  # now, while no worker competes for the GIL
         self._thread.start()
+
+    def flush(self) -> None:
+        with _no_fork, Turns(time.monotonic()) as turns:
+            if self in _recorders and not self._closing:
+                self._flush(turns, last=False)
 
     def text(self, text: str) -> int:
         """The id under which a name or a message is stored."""
@@ -88,7 +96,7 @@ class Recorder:
                 if len(self.known_texts) >= _MAX_TEXTS:
                     self.known_texts.clear()
                 known = self._text_count = self._text_count + 1
-                self.tables.texts.add((known, _storable(text)))
+                self.tables.texts.add((known, storable(text)))
                 self.known_texts[text] = known
         return known
 
@@ -134,7 +142,7 @@ class Recorder:
             due = began + _EVERY
         with _no_fork:
             _recorders.discard(self)
-            self._disconnect()
+            self._sink.release()
 
     def _flush(self, turns: Turns, last: bool) -> None:
         try:
@@ -143,7 +151,10 @@ class Recorder:
                     self._queued[worker] = account.thread_clock.queued()
                     turns.check()
                 self._queued_due = time.monotonic() + _QUEUED_EVERY
-            self._write(turns, self._collect_states(), last)
+            until = self._collect_states()
+            batch = Batch(self.tables.take(), until, time.time_ns(), last)
+            if not self._failed:
+                self._sink.write(self._header, batch, turns.check)
         except Exception as error:
             self._fail(error)
 
@@ -155,52 +166,19 @@ class Recorder:
             if entries:
                 self.tables.chunks.add((worker, start, json.dumps(entries, separators=(",", ":"))))
             kind = "cpu" if worker < len(self._books.cpus) else "cuda"
-            unwatched = account.unwatched and _storable(account.unwatched)
+            unwatched = account.unwatched and storable(account.unwatched)
             row = worker, account.name, kind, cpu, self._queued[worker], unwatched, *latest
             self.tables.workers.add(row)
             until = max(until, latest[-1])
         return until
 
-    def _write(self, turns: Turns, until: int, last: bool) -> None:
-        batch, origin = self.tables.waiting(), self._books.origin
-        if self._failed:
-            for table, count in batch:
-                del table.values[:count]
-            return
-        if self._connection is None:
-            self._connection = _database.open_for_writing(self._path)
-        with self._connection as connection:
-            connection.execute("BEGIN IMMEDIATE")
-            if not self._run:
-                self._run = (
-                    connection.execute(
-                        "INSERT INTO runs (origin_ns, clock, unix_ns, machine, settings) "
-                        "VALUES (?, ?, ?, ?, ?)",
-                        self._header,
-                    ).lastrowid
-                    or 0
-                )
-            for table, count in batch:
-                for statement in table.statements(connection, count, self._run, origin):
-                    turns.check()
-                    connection.execute(*statement)
-            connection.execute(
-                "UPDATE runs SET until_ns = ?, written_unix_ns = ?, finished = ? WHERE run = ?",
-                (until - origin, time.time_ns(), last, self._run),
-            )
-
     def _fail(self, error: Exception) -> None:
         if not self._failed:
             self._failed = True
-            _log.warning("stardial: the trace to %s has stopped: %s", self._path, error)
-
-    def _disconnect(self) -> None:
-        if self._connection is not None:
-            _database.close(self._connection)
-            self._connection = None
+            _log.warning("stardial: the trace to %s has stopped: %s", self._sink, error)
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     """SQLite ends a text at a NUL, and a lone surrogate is not UTF-8."""
     return text[:_MAX_TEXT_LENGTH].replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
@@ -208,7 +186,7 @@ def _storable(text: str) -> str:
 def _before_fork() -> None:
     _no_fork.acquire()
     for recorder in _recorders:
-        recorder._disconnect()
+        recorder._sink.release()
 
 
 def _in_child() -> None:

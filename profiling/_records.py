@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import attrs
 
+from stardial.profiling._reports.words import count, size
 from stardial.profiling._states import FIELDS
 from stardial.profiling._timespec import Timespec
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class WorkerInfo:
     """One worker over one window. The values of `states` sum to `total_time`."""
 
@@ -49,11 +50,11 @@ class WorkerInfo:
     stall_cycles: int | None
     counters: Mapping[str, int | None] = attrs.field(factory=dict, hash=False)
     preemption_count: int | None
-    preemption_intervals: tuple[tuple[Timespec, Timespec], ...] | None = attrs.field(repr=False)
+    preemption_intervals: tuple[tuple[Timespec, Timespec], ...] | None
     """(start, end) on the host clock; of a window with over 65,536, the latest."""
-    unavailable: Mapping[str, str] = attrs.field(hash=False, repr=False)
+    unavailable: Mapping[str, str] = attrs.field(hash=False)
     """For each field or counter that is `None`, the reason."""
-    estimated: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    estimated: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     """For each field that is not exact, why."""
 
     @property
@@ -61,8 +62,12 @@ class WorkerInfo:
         """The exclusive states by field name, without one that could not be measured."""
         return {name: time for name in FIELDS if (time := getattr(self, name)) is not None}
 
+    def __repr__(self) -> str:
+        tasks = count(self.executed_tasks, "task")
+        return f"<WorkerInfo over {self.total_time}: {tasks}; {summarise(self.states)}>"
 
-@attrs.frozen(kw_only=True)
+
+@attrs.frozen(kw_only=True, repr=False)
 class BusInfo:
     """One bus over one window. A copy counts, whole, in the window in which it is seen to end."""
 
@@ -74,11 +79,15 @@ class BusInfo:
     """The sum of the copies' durations."""
     link_bytes: int | None = None
     """All that crossed the PCIe link this way, by the samples that ended in the window."""
-    unavailable: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
-    estimated: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    unavailable: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    estimated: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+
+    def __repr__(self) -> str:
+        copies = f"{size(self.transferred_bytes)} in {count(self.transfer_count, 'transfer')}"
+        return f"<BusInfo over {self.total_time}: {copies}, busy for {self.transfer_time}>"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, repr=False)
 class TaskInfo:
     """The phases of one task, final after `wait_all()`; `None` for one that never happened."""
 
@@ -106,5 +115,23 @@ class TaskInfo:
     """The part of its span in which another process held the GPU; `None` if not watched."""
     counters: Mapping[str, int | None] = attrs.field(factory=dict, hash=False)
     """CPU counters by name; empty when none were asked for."""
-    unavailable: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    unavailable: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     """For each counter that is `None`, the reason."""
+
+    def __repr__(self) -> str:
+        if self.start_time is None or self.end_time is None:
+            return "<TaskInfo: it has not run>"
+        parts = [
+            f"{self.end_time - self.start_time} on worker {self.worker_id}",
+            f"{self.start_time - self.submit_time} after its submission",
+            *([f"preempted for {self.preempted_time}"] if self.preempted_time else []),
+            *(f"{name} {value}" for name, value in self.counters.items()),
+        ]
+        return f"<TaskInfo: {', '.join(parts)}>"
+
+
+def summarise(states: Mapping[str, Timespec]) -> str:
+    """The states that took any time, longest first."""
+    longest = sorted(states.items(), key=lambda state: -state[1].ns)
+    parts = [f"{name.removesuffix('_time')} {time}" for name, time in longest if time]
+    return ", ".join(parts) or "no time"

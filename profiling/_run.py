@@ -6,7 +6,7 @@ the file has none.
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, Final, TypeAlias
+from typing import Any, Final, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
@@ -47,13 +47,26 @@ class Track:
         return {name: ns for name, ns in zip(FIELDS, totals, strict=True) if name != unknown}
 
 
+class Alignment(NamedTuple):
+    offset: int
+    """Add it to a run's time to get one on the profile's clock."""
+    error: int | None
+    method: str
+
+    def describe(self) -> dict[str, Any]:
+        return {"aligned_by": self.method, "clock_error_ns": self.error}
+
+
 @attrs.frozen(eq=False, slots=False)
 class Run:
     number: int
     label: str
     """To put before a worker's or bus's name; empty in a profile of one run."""
-    offset: int
-    """Add it to a time to get one on the profile's clock."""
+    name: str | None
+    """Of the Dask worker, or of the file that it was merged from."""
+    address: str | None
+    """If it is a Dask worker's."""
+    alignment: Alignment
     first_id: int
     """Add it to a task's id to get one that is unique in the profile."""
     until: int
@@ -69,6 +82,10 @@ class Run:
     steps: Rows
     transfers: Rows
     edges: Rows
+    remote: Rows
+    """As `edges`, for what its tasks wait for in other runs: by id in the whole profile."""
+    peers: dict[int, str]
+    """The processes that sent it data, by memory node."""
     probes: dict[str, dict[int, dict[str, Any]]]
     """The details of each that was asked for, by name and memory node."""
     links: Rows
@@ -76,8 +93,27 @@ class Run:
     counters: dict[str, Ints]
     """For each event that was asked for, every task's count."""
 
+    @property
+    def offset(self) -> int:
+        return self.alignment.offset
+
     def bus_name(self, src: int, dst: int) -> str:
+        if src in self.peers:
+            return f"{self.peers[src]} -> {self.label.removesuffix(': ') or self.name}"
         return f"{self.label}{node_name(src)} -> {node_name(dst)}"
+
+    def dependencies(self, row: int) -> list[int]:
+        """Of a task, by id in the whole profile."""
+        ids = self.tasks["id"]
+        found: list[int] = (ids[self.graph.tasks_before(row)] + self.first_id).tolist()
+        if len(self.remote):
+            low, high = self._remote_ids.searchsorted([ids[row], ids[row] + 1])
+            found = sorted(found + self.remote["depends_on"][low:high].tolist())
+        return found
+
+    @cached_property
+    def _remote_ids(self) -> Ints:
+        return self.remote["id"].copy()  # searching a column would copy it each time
 
     @cached_property
     def ran(self) -> NDArray[np.bool_]:

@@ -37,15 +37,13 @@ class Table:
         self.add = self.values.extend  # one call into C, so rows never interleave
 
     def statements(
-        self, connection: sqlite3.Connection, count: int, run: int, origin: int
+        self, connection: sqlite3.Connection, values: list[Any], run: int, origin: int
     ) -> Iterator[tuple[str, list[Any]]]:
-        """The SQL and parameters that store the first `count` values, which are forgotten."""
+        """The SQL and parameters that store these values, always for the same run."""
         limit = connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
         most = min(_MAX_ROWS, limit // self.width)
-        while count:
-            part = self.values[: min(count, most * self.width)]
-            del self.values[: len(part)]
-            count -= len(part)
+        for first in range(0, len(values), most * self.width):
+            part = values[first : first + most * self.width]
             # Few sizes, padded with NULL rows, so that few statements are ever prepared.
             rows = min(most, 4 ** math.ceil((len(part) // self.width - 1).bit_length() / 2))
             if rows not in self._statements:
@@ -96,6 +94,11 @@ class Tables:
             "{node}, {start} - {origin}, {end} - {origin}, {joules}",
         )
         self.counters = Table("counter_rows", "id name value", "{id}, {name}, {value}")
+        self.keys = Table("task_keys", "id key needs", "{id}, {key}, {needs}")
+        self.peers = Table("peers", "node address", "{node}, {address}")
+        self.sources = Table(
+            "sources", "name address clock at error", "{name}, {address}, {clock}, {at}, {error}"
+        )
         self.texts = Table("texts", "id text", "{id}, {text}")
         self.chunks = Table(
             "state_chunks", "worker start entries", "{worker}, {start} - {origin}, {entries}"
@@ -107,8 +110,11 @@ class Tables:
             {start} - {origin}, {end} - {origin}""",
         )
 
-    def waiting(self) -> list[tuple[Table, int]]:
-        """The values in each. Texts are counted after the rows that refer to them."""
-        rows = self.plain_tasks, self.tasks, self.steps, self.transfers
-        probed = self.counters, self.links, self.energy, self.probes
-        return [(t, len(t.values)) for t in (*rows, *probed, self.texts, self.chunks, self.workers)]
+    def take(self) -> dict[str, list[Any]]:
+        """Remove the values that are there. Texts are taken after the rows that refer to them."""
+        taken = {}
+        for name, table in vars(self).items():
+            if values := table.values[:]:
+                del table.values[: len(values)]
+                taken[name] = values
+        return taken

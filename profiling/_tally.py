@@ -4,13 +4,14 @@ from typing import Any
 
 
 class Tally:
-    __slots__ = ("_blank", "_caveat", "_gap", "_sum", "unavailable")
+    __slots__ = ("_blank", "_caveat", "_gap", "_sum", "_total", "unavailable")
 
     def __init__(self, unavailable: str | None, blank: str | None) -> None:
         """`blank` is why a window to which nothing was added has no figure; `None` if that is 0."""
         self.unavailable = unavailable
         """Why there is no figure in any window; whoever runs the probe sets it."""
         self._blank = blank
+        self._total: Any = None if blank else 0
         self.reset()
 
     def reset(self) -> None:
@@ -20,7 +21,12 @@ class Tally:
 
     def add(self, amount: float, caveat: str | None = None) -> None:
         self._sum = amount if self._sum is None else self._sum + amount
+        self._total = (self._total or 0) + amount
         self._caveat = self._caveat or caveat
+
+    def total(self) -> Any:
+        """Over all windows, or `None`."""
+        return None if self.unavailable else self._total
 
     def miss(self, reason: str) -> None:
         """Part of this window was not measured."""

@@ -19,7 +19,8 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import attrs
@@ -114,6 +115,10 @@ def _drop_all(data: Data) -> None:
         memory.drop(data)
 
 
+def _unmarked(*copy: object) -> AbstractContextManager[None]:
+    return nullcontext()
+
+
 @attrs.define(eq=False)
 class Replica:
     block: Block
@@ -135,6 +140,8 @@ class DeviceMemory:
         self._upload_bus, self._download_bus = books.buses[HOST, node], books.buses[node, HOST]
         self._books = books
         self._recorder = recorder
+        self.around_copy: Callable[[str, str, int], AbstractContextManager[None]] = _unmarked
+        """Told the bus, the handle and the bytes."""
         self._failed = False
         self._resident: OrderedDict[Data, Replica] = OrderedDict()
         self._in_flight = 0
@@ -196,7 +203,8 @@ class DeviceMemory:
     def download(self, data: Data, replica: Replica, eviction: bool) -> None:
         """With `data.lock` held."""
         if data.array.nbytes:
-            start, end = self.device.download(replica.block, data.array, data.order)
+            with self.around_copy(self._download_bus.name, data.name, data.array.nbytes):
+                start, end = self.device.download(replica.block, data.array, data.order)
             self._count(self._download_bus, data, eviction, start, end)
 
     def drop(self, data: Data) -> None:
@@ -234,7 +242,8 @@ class DeviceMemory:
             _bring_home(data)
             if data.valid:
                 if data.array.nbytes:
-                    upload = self.device.upload(replica.block, data.array, data.order)
+                    with self.around_copy(self._upload_bus.name, data.name, data.array.nbytes):
+                        upload = self.device.upload(replica.block, data.array, data.order)
                     uploads.append(upload._replace(note=(data, bool(data.evicted & self.bit))))
                 data.valid |= self.bit
 

@@ -37,6 +37,12 @@ class Crew:
         self._settings = settings
         self._recorder = recorder
         self.probes = AttachedProbes(books, recorder)
+        self._ranges = None
+        if "nvtx" in settings.probes:
+            from stardial.integrations._nvtx import Ranges
+
+            with books.complaints.catching(Ranges.what):
+                self._ranges = Ranges(books.complaints)
         fetch = _coherence.fetch if devices else None
         for account in books.cpus:
             worker = Worker(len(self.threads), account.name, "cpu", HOST)
@@ -46,6 +52,8 @@ class Crew:
         for node, (device, account) in enumerate(zip(devices, books.gpus, strict=True), 1):
             limit = min(device.capacity, settings.limit_cuda_mem or device.capacity)
             memory = DeviceMemory(node, device, limit, books, recorder)
+            if self._ranges is not None:
+                memory.around_copy = self._ranges.around_copy
             worker = Worker(len(self.threads), account.name, "cuda", node)
             bell = sleepers.bells[worker.id]
             self.memories.append(memory)
@@ -77,6 +85,8 @@ class Crew:
 
     def _hooks(self, worker: Worker) -> Hooks | None:
         books, hooks = self._books, list[Hook]()
+        if self._ranges is not None:
+            hooks.append(self._ranges)
         if self._settings.counters and worker.kind == "cpu":
             account = books.workers[worker.id]
             hooks.append(

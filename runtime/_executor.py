@@ -29,6 +29,9 @@ class _TaskFuture(Future[T]):
     def running(self) -> bool:
         return self._task._job.has_started and not self.done()
 
+    def __repr__(self) -> str:
+        return f"<Future of {self._task!r}>"
+
     def result(self, timeout: float | None = None) -> T:
         return super().result(self._await_task(timeout))
 
@@ -55,7 +58,8 @@ class _TaskFuture(Future[T]):
 class Executor(concurrent.futures.Executor):
     """Shutting it down ends its own tasks only, and leaves the runtime running."""
 
-    def __init__(self, engine: Engine, bind: Callable[..., Job]) -> None:
+    def __init__(self, engine: Engine, bind: Callable[..., Job], workers: int) -> None:
+        self._max_workers = max(1, workers)  # Dask, among others, reads this of any pool
         self._engine = engine
         self._bind = bind
         self._lock = threading.Lock()

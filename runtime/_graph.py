@@ -307,10 +307,10 @@ def _order(first: Node, second: Node) -> None:
 
 
 def _pass_results(job: Job) -> None:
-    args, kwargs = list(job.args), dict(job.kwargs)
+    args = list(job.args)
     for place, producer in job.inputs or ():
         if isinstance(place, int):
             args[place] = producer.result
         else:
-            kwargs[place] = producer.result
-    job.args, job.kwargs, job.inputs = args, kwargs, None
+            job.kwargs = {**job.kwargs, place: producer.result}
+    job.args, job.inputs = args, None

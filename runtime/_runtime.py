@@ -43,7 +43,7 @@ from stardial.workers._device import Order
 T = TypeVar("T")
 
 _log = logging.getLogger("stardial")
-_live: set[Runtime] = set()
+_live: dict[Runtime, None] = {}
 
 
 class Runtime:
@@ -85,7 +85,7 @@ class Runtime:
         clock = time.monotonic_ns if clock is None else clock
         if not isinstance(clock(), int):
             raise TypeError("clock must return integer nanoseconds, as time.monotonic_ns does")
-        self._recorder = recorder = _open_recorder(settings.trace, by_name=trace is not None)
+        self._recorder = recorder = self._open_recorder(settings.trace, trace is not None)
         devices = _discovery.open_devices(settings.ncuda, clock)
         ncpu = settings.ncpu
         if ncpu is None:
@@ -119,7 +119,7 @@ class Runtime:
             self._stop()
             raise
         _current.make_newest(books)
-        _live.add(self)
+        _live[self] = None
         # Registered after the GPUs were opened, so that it runs before Numba's own clean-up.
         atexit.register(self._at_exit)
         self._child_exit = _at_child_exit(self._at_exit)
@@ -167,7 +167,7 @@ class Runtime:
 
     def executor(self) -> concurrent.futures.Executor:
         """An `Executor` that submits here. Its `shutdown` leaves the runtime running."""
-        return Executor(self._engine, self._bind)
+        return Executor(self._engine, self._bind, len(self._books.cpus))
 
     def wait_all(self, *, progress: bool = False) -> None:
         """Wait for all tasks and callbacks, and raise the first failure that nobody retrieved.
@@ -206,6 +206,16 @@ class Runtime:
             self.shutdown()
         else:
             self._shut_down_and_log(cancel_pending=True)
+
+    def _open_recorder(self, path: Path | None, by_name: bool) -> Recorder | None:
+        """A wrong path is an error in a call, but from the environment only a warning."""
+        try:
+            return None if path is None else Recorder.into_file(path)
+        except ProfileError as error:
+            if by_name:
+                raise
+            _log.warning("stardial: nothing is traced: %s", error)
+            return None
 
     def _register(self, array: NDArray[Any], name: str | None, valid: int) -> Handle:
         if name is None:
@@ -246,7 +256,7 @@ class Runtime:
                 self._graph.listener = None
                 self._recorder.close()
             self._stopped = True
-            _live.discard(self)
+            _live.pop(self, None)
             atexit.unregister(self._at_exit)
             if self._child_exit is not None:
                 self._child_exit.cancel()
@@ -274,15 +284,9 @@ class Runtime:
         self._shut_down_and_log(cancel_pending=False)
 
 
-def _open_recorder(path: Path | None, by_name: bool) -> Recorder | None:
-    """A wrong path is an error in a call, but from the environment only a warning."""
-    try:
-        return None if path is None else Recorder(path)
-    except ProfileError as error:
-        if by_name:
-            raise
-        _log.warning("stardial: nothing is traced: %s", error)
-        return None
+def live() -> list[Runtime]:
+    """Those that take work, oldest first."""
+    return [runtime for runtime in _live.copy() if runtime._graph.closed is None]
 
 
 def _at_child_exit(function: Callable[[], None]) -> Any:

@@ -13,7 +13,7 @@ from stardial.profiling._environment import names_in
 from stardial.profiling._probes.watch import MODES
 
 MAX_WORKERS = 4096
-PROBES = ("pcie", "energy")
+PROBES = ("pcie", "energy", "nvtx")
 
 
 @attrs.frozen

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -67,6 +68,25 @@ class Task(Generic[T]):
             with self._engine.graph.lock:
                 self._engine.graph.failures.pop(job, None)
         return job.error
+
+    def __await__(self) -> Generator[Any, None, T]:
+        """As `result`, in asyncio. Cancelling the wait cancels the task, unless it has started."""
+        if not self._job.done:
+            import asyncio  # the caller has; `import stardial` should not
+
+            loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+            def wake(_: object) -> None:
+                with contextlib.suppress(RuntimeError):  # the loop has closed, and nobody waits
+                    loop.call_soon_threadsafe(ended.set)
+
+            self.add_done_callback(wake)
+            try:
+                yield from ended.wait().__await__()
+            except asyncio.CancelledError:
+                self.cancel()
+                raise
+        return self.result()
 
     def done(self) -> bool:
         """Whether it has succeeded, failed or been cancelled."""

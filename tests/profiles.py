@@ -12,6 +12,7 @@ from support import ROOT, FakeClock, Gate, await_sleep, fail
 import stardial as sd
 from stardial.profiling import _database, _machine, load
 from stardial.profiling import _states as S
+from stardial.profiling._sinks import Batch, Header, RunWriter
 from stardial.profiling._tables import NULL, Tables
 
 MS = 1_000_000
@@ -153,11 +154,8 @@ def write(path, schedule, ncpu, ncuda=0, *, cores=8, queued=0, copies=(), sched=
         more(tables, text)
 
     connection = _database.open_for_writing(path)
-    header = until, json.dumps(machine(cores)), json.dumps({"sched": sched})
-    connection.execute("INSERT INTO runs VALUES (1, 0, NULL, 0, ?, 0, 1, ?, ?)", header)
-    for table, count in tables.waiting():
-        for statement in table.statements(connection, count, 1, 0):
-            connection.execute(*statement)
+    header = Header(0, None, 0, json.dumps(machine(cores)), json.dumps({"sched": sched}))
+    RunWriter().write(connection, header, Batch(tables.take(), until, 0, True))
     _database.close(connection)
     return load(path)
 

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from profiles import FIXTURE, MS, NASTY, PROBED_FIXTURE, T, write
 
+from stardial import profiling
 from stardial._cli import main
 from stardial.profiling._reports.words import printable
 
@@ -150,3 +151,13 @@ def test_the_probes_have_lanes_and_a_task_shows_its_measures(visit):
     assert page.locator("#tooltip").inner_text().startswith("300 W")
     point_at(page, 0, 33)
     assert "page-faults: 12,345\nestimated_joules: 3.2" in page.locator("#tooltip").inner_text()
+
+
+def test_the_page_draws_inside_a_notebooks_frame(browser):
+    page = browser.new_page(offline=True)
+    page.set_content(profiling.load(FIXTURE)._repr_html_())
+    frame = page.frame_locator("iframe")
+    frame.locator("body[data-ready]").wait_for()
+    assert printable(NASTY) in frame.locator("#legend").inner_text()
+    assert page.locator("img").count() == frame.locator("img").count() == 0
+    page.close()

@@ -15,6 +15,7 @@ _log = logging.getLogger("stardial")
 _lock = threading.Lock()
 _holders: set[object] = set()
 _limited: dict[str, tuple[Any, int]] = {}  # by path: the library, and its threads before
+_found: list[Any] = []
 _modules_seen = 0
 
 
@@ -33,10 +34,11 @@ def refresh() -> None:
         try:
             if _modules_seen != len(sys.modules):  # the search takes milliseconds
                 _modules_seen = len(sys.modules)
-                for library in ThreadpoolController().select(user_api="blas").lib_controllers:
-                    if library.filepath not in _limited:
-                        _limited[library.filepath] = library, library.num_threads
-                        _set_threads(library, 1)
+                _found[:] = ThreadpoolController().select(user_api="blas").lib_controllers
+            for library in _found:
+                if library.filepath not in _limited:
+                    _limited[library.filepath] = library, library.num_threads
+                    _set_threads(library, 1)
             for library, _ in _limited.values():
                 if getattr(library, "threading_layer", None) != "pthreads":
                     _set_threads(library, 1)
@@ -45,14 +47,12 @@ def refresh() -> None:
 
 
 def restore(holder: object) -> None:
-    global _modules_seen
     with _lock:
         _holders.discard(holder)
         if not _holders:
             for library, threads in _limited.values():
                 _set_threads(library, threads)
             _limited.clear()
-            _modules_seen = 0
 
 
 def _set_threads(library: Any, threads: int) -> None:

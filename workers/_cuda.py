@@ -63,7 +63,8 @@ class CudaWorker(WorkerThread[J]):
         self._residence = residence
         self._watch = watch
         self._flights: SimpleQueue[_Flight[J] | None] = SimpleQueue()
-        self._launched = self._landed = 0  # each has one writer
+        self._room = threading.Lock()
+        self._in_flight = 0
         self._owed: deque[Sequence[J]] = deque()
         self._fault: DeviceError | None = None
         self._lander = threading.Thread(
@@ -89,9 +90,13 @@ class CudaWorker(WorkerThread[J]):
         while not self._stopping:
             if self._owed:
                 self._feed.call_back(self._owed.popleft(), switch)
-            elif self._launched - self._landed >= _DEPTH or not self._launch_next():
+            elif self._is_full() or not self._launch_next():
                 switch(SLEEPING)
                 self._bell.get()
+
+    def _is_full(self) -> bool:
+        with self._room:
+            return self._in_flight == _DEPTH
 
     def _launch_next(self) -> bool:
         switch = self._account.switch
@@ -113,7 +118,8 @@ class CudaWorker(WorkerThread[J]):
             job, (pop_start, pop_end, switch(OVERHEAD)), uploads, self._flops(job, args)
         )
         self._launch(flight, job.cuda, args)
-        self._launched += 1
+        with self._room:
+            self._in_flight += 1
         self._flights.put(flight)
         return True
 
@@ -175,9 +181,10 @@ class CudaWorker(WorkerThread[J]):
         job.body, job.args, job.kwargs, job.cuda = SPENT  # only now is the device done with them
         self._residence.release(job, error is None)
         self._owe(self._feed.finish(job, flight.result, error, 0))
-        self._landed += 1
-        if self._launched - self._landed >= _DEPTH - 1:
-            self._bell.put(None)
+        with self._room:
+            if self._in_flight == _DEPTH:
+                self._bell.put(None)
+            self._in_flight -= 1
 
     def _await(self, flight: _Flight[J]) -> Span:
         wait = self._device.wait

@@ -69,10 +69,8 @@ class Hooks:
         self._close(hook)
 
     def _close(self, hook: Hook) -> None:
-        try:
+        with self._complaints.catching(hook.what):
             hook.close()
-        except Exception as error:
-            self._complaints.make(hook.what, error)
 
 
 class CounterHook(Hook):

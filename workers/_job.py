@@ -31,6 +31,7 @@ class Job(Protocol):
     timing: Timing | None
     counts: Counts | None
     name: str
+    number: int
 
 
 SPENT: Final[tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any], None]] = id, (), {}, None

@@ -58,6 +58,13 @@ class Complaints:
         self.say(f"{what} is not measured: {reason}", cause=str(root))
         return reason
 
+    @contextmanager
+    def catching(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.make(what, error)
+
     def say(self, message: str, cause: str = "") -> None:
         mine = object()
         if self._causes.setdefault(cause or message, mine) is mine:

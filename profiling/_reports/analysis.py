@@ -1,12 +1,13 @@
 """What the report, the findings and the prediction all need to know of one run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stardial.profiling._across_runs import JointGraph
 from stardial.profiling._recorder import ON_CPU, ON_CUDA
 from stardial.profiling._reports import probed
 from stardial.profiling._reports.spans import Spans
@@ -90,7 +91,11 @@ class Analysis:
         while node != NEVER:
             path.append(node)
             node = before[node]
-        rows = graph.task[path[::-1]]
+        return self.tasks_at(np.array(path[::-1]))
+
+    def tasks_at(self, nodes: Ints) -> Ints:
+        """The rows of those nodes of the graph that are tasks which ran."""
+        rows = self.run.graph.task[nodes]
         rows = rows[rows != NEVER]
         return np.asarray(rows[self.run.ran[rows]])
 
@@ -179,7 +184,23 @@ class Analysis:
         spans, cpu = self.span[suspects].sum(), tasks["cpu"][suspects].sum()
         queued = sum(track.queued or 0 for track in self.tracks("cpu"))
         took_turns = 0.6 * wall < cpu < 1.3 * wall < spans and spans - cpu > 2 * queued
-        return suspects if took_turns and self.run.machine["cores"] > 1 else np.zeros_like(suspects)
+        possible = self.run.machine["cores"] > 1 and self.run.machine.get("gil", True)
+        return suspects if took_turns and possible else np.zeros_like(suspects)
+
+
+def analyse(runs: Sequence[Run]) -> list[Analysis]:
+    """Where tasks wait for other runs, each analysis gets its part of one critical path."""
+    analyses = [Analysis(run) for run in runs]
+    if any(len(run.remote) for run in runs):
+        joint = JointGraph(runs)
+        placed = list(zip(analyses, joint.starts, joint.starts[1:], strict=False))
+        weights = np.zeros(joint.starts[-1], np.int64)
+        for analysis, first, _ in placed:
+            weights[analysis.run.graph.node_of_task + first] = analysis.span
+        path = joint.longest_path(weights)
+        for analysis, first, end in placed:
+            analysis.critical_path = analysis.tasks_at(path[(first <= path) & (path < end)] - first)
+    return analyses
 
 
 def split_by(keys: NDArray[np.integer], rows: Ints) -> Iterator[tuple[int, Ints]]:

@@ -19,7 +19,7 @@ from stardial.profiling._recorder import ON_CUDA
 from stardial.profiling._reports.analysis import KIND_BITS, Analysis, median
 from stardial.profiling._reports.spans import Spans
 from stardial.profiling._run import Ints, Track
-from stardial.profiling._states import COMPILING, WAITING
+from stardial.profiling._states import COMPILING, SLEEPING, WAITING
 
 _SMALL = 10  # a task that executes for under this many times its overhead
 _LARGE_NS = 1_000_000  # unless it takes this long
@@ -163,10 +163,21 @@ class Evidence:
         return float(cost * (1 - hidden / analysis.makespan))
 
     @cached_property
+    def from_peers(self) -> NDArray[np.bool_]:
+        """The transfers that came from other processes."""
+        return np.isin(self.run.transfers["src"], list(self.run.peers))
+
+    @cached_property
+    def peer_wait(self) -> float:
+        received = self.run.transfers[self.from_peers]
+        arriving = Spans.union(received["start"], received["end"])
+        return self.average(lambda track: Spans.of_state(track, SLEEPING).overlap(arriving))
+
+    @cached_property
     def data_wait(self) -> tuple[float, float]:
         """The time lost waiting for data: for eviction's copies, and for the rest."""
         lost = min(self.state(WAITING) + self.blame["waiting"], self.total(WAITING))
-        transfers = self.run.transfers
+        transfers = self.run.transfers[~self.from_peers]
         times = transfers["end"] - transfers["start"]
         if not times.sum():
             return 0.0, 0.0

@@ -66,11 +66,18 @@ def serial_chain(seen: Evidence) -> _Found:
 
 def submission_bound(seen: Evidence) -> _Found:
     submits = seen.tasks["submit"]
-    cost = seen.idle("not_submitted") - seen.small_cost
+    cost = seen.idle("not_submitted") - seen.small_cost - seen.peer_wait
     if len(submits) < 2 or cost <= 0:
         return
     name = _most(seen.run, np.diff(submits, prepend=submits[0]).clip(0))
     one_by_one = seen.analysis.program_waits[1]
+    if seen.run.address is not None:
+        message = (
+            f"Workers slept until Dask sent the next '{name}': its scheduler, or a task on another "
+            "worker, was not done, or the client had submitted nothing. Use larger chunks."
+        )
+        yield cost, message
+        return
     if 2 * (one_by_one["ready"] - one_by_one["submit"]).sum() > cost:
         why = f"waited for a single task {count(len(one_by_one), 'time')}"
         cure = "Submit more before waiting, and pass a Task as an argument instead of its result()."
@@ -99,7 +106,7 @@ def tasks_too_small(seen: Evidence) -> _Found:
         message = (
             f"{count(len(small), 'task')}, mostly '{name}', execute for a median of "
             f"{duration(median(analysis.executing[small]))}, while the runtime spends "
-            f"{duration(analysis.task_cost)} on each, under the GIL. Merge them into larger tasks."
+            f"{duration(analysis.task_cost)} on each, one at a time. Merge them into larger tasks."
         )
         yield seen.small_cost, message
 
@@ -148,7 +155,14 @@ def compilation(seen: Evidence) -> _Found:
 
 
 def transfer_bound(seen: Evidence) -> _Found:
-    transfers = seen.run.transfers[~seen.run.transfers["eviction"]]
+    received = seen.run.transfers[seen.from_peers]
+    if len(received):
+        message = (
+            f"Workers slept while {size(received['nbytes'].sum())} came from other Dask workers; "
+            f"{_most_moved(seen.run, received)}. Rechunk less, or use fewer and larger workers."
+        )
+        yield seen.peer_wait, message
+    transfers = seen.run.transfers[~(seen.run.transfers["eviction"] | seen.from_peers)]
     if len(transfers):
         message = (
             f"Workers waited for {size(transfers['nbytes'].sum())} to cross the bus, mostly for "

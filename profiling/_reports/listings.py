@@ -1,5 +1,6 @@
 """A profile's tasks as CSV, and its graph as DOT."""
 
+import bisect
 import csv
 import io
 import math
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from stardial.profiling._recorder import CANCELLED, FAILED
 from stardial.profiling._reports import probed
-from stardial.profiling._reports.analysis import Analysis
+from stardial.profiling._reports.analysis import analyse
 from stardial.profiling._reports.words import duration, printable
 from stardial.profiling._run import NEVER, STEP_KINDS, Run, rows_of
 
@@ -53,7 +54,7 @@ def csv_lines(runs: Sequence[Run]) -> Iterator[str]:
                     int(outcome == FAILED),
                     int(outcome == CANCELLED),
                     texts[error],
-                    " ".join(str(ids[other]) for other in run.graph.tasks_before(row)),
+                    " ".join(map(str, run.dependencies(row))),
                     *(_figure(measures[n][row]) if n in measures else "" for n in extra),
                 ]
             )
@@ -62,9 +63,11 @@ def csv_lines(runs: Sequence[Run]) -> Iterator[str]:
 def dot_lines(runs: Sequence[Run]) -> Iterator[str]:
     """The critical path is bold, failed tasks are red, and those that never ran are dashed."""
     yield 'digraph tasks {\nnode [shape=box, fontname="sans-serif"];\n'
-    for run in runs:
+    first_ids = [run.first_id for run in runs]
+    for analysis in analyse(runs):
+        run = analysis.run
         graph, prefix = run.graph, f"r{run.number}_"
-        critical = set(Analysis(run).critical_path.tolist())
+        critical = set(analysis.critical_path.tolist())
         texts = [*map(_dot_text, run.texts), ""]
         fields = "id", "name", "worker", "start", "end", "outcome"
         for row, (number, name, worker, start, end, outcome) in enumerate(
@@ -74,7 +77,8 @@ def dot_lines(runs: Sequence[Run]) -> Iterator[str]:
             if worker == NEVER:
                 style = ", style=dashed"
             else:
-                label += f"\\n{duration(end - start)} on {_dot_text(run.workers[worker].name)}"
+                where = _dot_text(run.label + run.workers[worker].name)
+                label += f"\\n{duration(end - start)} on {where}"
             style += ', color="#D55E00"' if outcome == FAILED else ""
             yield f'{prefix}{number} [label="{label}"{style}];\n'
 
@@ -90,6 +94,9 @@ def dot_lines(runs: Sequence[Run]) -> Iterator[str]:
         for node, sources in graph.dependents():
             for source in sources if shown[node] else ():
                 yield f"{prefix}{ids[source]} -> {prefix}{ids[node]};\n"
+        for number, source in rows_of(run.remote, "id", "depends_on"):
+            other = runs[bisect.bisect_left(first_ids, source) - 1]
+            yield f"r{other.number}_{source - other.first_id} -> {prefix}{number};\n"
     yield "}\n"
 
 

@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stardial.profiling._across_runs import JointGraph
 from stardial.profiling._reports import probed, sections
-from stardial.profiling._reports.analysis import Analysis, split_by
+from stardial.profiling._reports.analysis import Analysis, analyse, split_by
 from stardial.profiling._reports.layout import Section
 from stardial.profiling._reports.report import report_of
 from stardial.profiling._reports.spans import Spans
@@ -36,7 +37,7 @@ _COLOURS = 7  # as in page.css
 
 
 def pieces(runs: Sequence[Run]) -> Iterator[str]:
-    analyses = [Analysis(run) for run in runs]
+    analyses = analyse(runs)
     report = report_of(analyses)
     overview, findings, *tables = map(_section, sections.of_report(report))
     timeline = _Timeline(analyses)
@@ -71,6 +72,14 @@ def pieces(runs: Sequence[Run]) -> Iterator[str]:
     yield Template(tail).substitute(script=asset("page.js"))
 
 
+def embedded(runs: Sequence[Run]) -> str:
+    """For a notebook: in a frame, so that neither page's styles or scripts reach the other."""
+    lanes = sum(len(run.workers) + len(run.copies) for run in runs)
+    style = f"width: 100%; height: {min(1000, 520 + 24 * lanes)}px; border: 0; resize: vertical"
+    document = escape("".join(pieces(runs)))
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{document}"></iframe>'
+
+
 class _Timeline:
     """A lane has rows, each a range of the columns: first its tasks or copies, then its marks."""
 
@@ -83,22 +92,19 @@ class _Timeline:
         self.columns: dict[str, list[NDArray[Any]]] = {
             name: [] for name in (*_COLUMNS, *self.measures.values())
         }
-        self._size = self._nodes = self._edges = 0
+        self._size = 0
+        graph = JointGraph([analysis.run for analysis in analyses])
+        self.columns["first"], self.columns["source"] = [graph.first], [graph.sources]
         self._origin = min((analysis.run.offset for analysis in analyses), default=0)
-        for analysis in analyses:
+        for analysis, first_node in zip(analyses, graph.starts, strict=False):
             run = analysis.run
             labels = [self.texts.setdefault(text, len(self.texts)) for text in run.texts]
             self._labels, self._offset = np.array([*labels, NEVER]), run.offset - self._origin
-            self._add_workers(analysis)
+            self._add_workers(analysis, first_node)
             self._add_buses(run)
             self._add_levels(run)
-            self.columns["first"].append(run.graph.first[:-1] + self._edges)
-            self.columns["source"].append(run.graph.sources + self._nodes)
-            self._nodes += len(run.graph.ids)
-            self._edges += len(run.graph.sources)
-        self.columns["first"].append(np.array([self._edges]))
 
-    def _add_workers(self, analysis: Analysis) -> None:
+    def _add_workers(self, analysis: Analysis, first_node: int) -> None:
         run, tasks = analysis.run, analysis.run.tasks
         measures = self._measured[analysis]
         critical = np.zeros(len(tasks), np.int64)
@@ -115,7 +121,7 @@ class _Timeline:
                     value=tasks["id"][mine] + run.first_id,
                     extra=2 * (self._labels[tasks["error"][mine]] + 1) + critical[mine],
                     lost=analysis.preempted[mine],
-                    node=run.graph.node_of_task[mine] + self._nodes,
+                    node=run.graph.node_of_task[mine] + first_node,
                     **{self.measures[name]: of[mine] for name, of in measures.items()},
                 )
             ]

@@ -40,6 +40,8 @@ def predict(runs: Sequence[Run], ncpu: int | None, ncuda: int | None) -> dict[st
         assumptions += _assumptions(analysis, replay, cpus, gpus)
     if len(runs) > 1:
         assumptions.append("Each run gets these workers; runs that overlapped would overlap again.")
+    if any(run.address for run in runs):
+        assumptions.append("Dask sends each worker the same tasks, as soon as it did before.")
     return {
         "makespan_ns": predicted_end,
         "recorded_makespan_ns": makespan(runs),

@@ -1,14 +1,15 @@
 """The report, as plain data. docs/reports.md lists its keys."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from stardial.profiling._bus import HOST
 from stardial.profiling._recorder import CANCELLED, FAILED
 from stardial.profiling._reports import findings, probed
-from stardial.profiling._reports.analysis import Analysis, median, split_by
+from stardial.profiling._reports.analysis import Analysis, analyse, median, split_by
 from stardial.profiling._run import NEVER, Ints, Run
 
 _TOP = 10
@@ -22,15 +23,20 @@ class Report(dict[str, Any]):
 
         return terminal.plain(sections.of_report(self))
 
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
 
 def build_report(runs: Sequence[Run]) -> Report:
-    return report_of([Analysis(run) for run in runs])
+    return report_of(analyse(runs))
 
 
 def report_of(analyses: Sequence[Analysis]) -> Report:
     runs = [analysis.run for analysis in analyses]
-    longest = max(analyses, key=lambda a: a.span[a.critical_path].sum(), default=None)
-    path = [] if longest is None else _path(longest)
+    if any(len(run.remote) for run in runs):
+        path = _path(analyses)  # each has its part of one path
+    else:
+        path = _path(sorted(analyses, key=lambda a: -a.span[a.critical_path].sum())[:1])
     found: list[dict[str, Any]] = [
         {"kind": kind, "message": analysis.run.label + message, "cost_ns": cost}
         for analysis in analyses
@@ -60,6 +66,8 @@ def report_of(analyses: Sequence[Analysis]) -> Report:
         runs=[
             {
                 "run": a.run.number,
+                "name": a.run.name,
+                **a.run.alignment.describe(),
                 "finished": a.run.finished,
                 "written_unix_ns": a.run.written,
                 "makespan_ns": a.makespan,
@@ -133,31 +141,31 @@ def _events(parts: Sequence[tuple[Analysis, Ints]]) -> dict[str, int | None]:
     return sums
 
 
-def _path(analysis: Analysis) -> list[dict[str, Any]]:
-    run = analysis.run
-    parts: list[dict[str, Any]] = [
-        {"name": run.texts[name], "count": len(rows), "total_ns": int(analysis.span[rows].sum())}
-        for name, rows in split_by(run.tasks["name"], analysis.critical_path)
+def _path(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
+    times: Counter[str] = Counter()
+    tasks: Counter[str] = Counter()
+    for analysis in analyses:
+        for name, rows in split_by(analysis.run.tasks["name"], analysis.critical_path):
+            times[analysis.run.texts[name]] += int(analysis.span[rows].sum())
+            tasks[analysis.run.texts[name]] += len(rows)
+    return [
+        {"name": name, "count": tasks[name], "total_ns": ns} for name, ns in times.most_common()
     ]
-    return sorted(parts, key=lambda part: -part["total_ns"])
 
 
-def _buses(run: Run) -> list[dict[str, Any]]:
-    buses = []
-    for gpu in range(1, 1 + sum(track.kind == "cuda" for track in run.workers)):
-        for src, dst in ((0, gpu), (gpu, 0)):
-            copies = run.copies.get((src, dst), run.transfers[:0])
-            nbytes, time = int(copies["nbytes"].sum()), int((copies["end"] - copies["start"]).sum())
-            buses.append(
-                {
-                    "name": run.bus_name(src, dst),
-                    "bytes": nbytes,
-                    "count": len(copies),
-                    "time_ns": time,
-                    "bytes_per_second": nbytes * 1e9 / time if time else None,
-                }
-            )
-    return buses
+def _buses(run: Run) -> Iterator[dict[str, Any]]:
+    gpus = range(1, 1 + sum(track.kind == "cuda" for track in run.workers))
+    ways = [way for gpu in gpus for way in ((HOST, gpu), (gpu, HOST))]
+    for src, dst in [*ways, *((peer, HOST) for peer in run.peers)]:
+        copies = run.copies.get((src, dst), run.transfers[:0])
+        nbytes, time = int(copies["nbytes"].sum()), int((copies["end"] - copies["start"]).sum())
+        yield {
+            "name": run.bus_name(src, dst),
+            "bytes": nbytes,
+            "count": len(copies),
+            "time_ns": time,
+            "bytes_per_second": nbytes * 1e9 / time if time else None,
+        }
 
 
 def _data(runs: Sequence[Run]) -> list[dict[str, Any]]:

@@ -106,9 +106,23 @@ def _overview(report: Mapping[str, Any]) -> list[str]:
             f"The file holds {len(runs)} runs, one for each runtime that recorded into it; "
             f"--run {runs[-1]['run']} shows the last alone."
         )
+        if any(run["name"] or run["clock_error_ns"] != 0 for run in runs):
+            lines.append(alignment(runs))
     if not all(run["finished"] for run in runs):
         lines.append("Not finished: the program is still running, or died.")
     return lines
+
+
+def alignment(runs: Sequence[Mapping[str, Any]]) -> str:
+    errors = [run["clock_error_ns"] for run in runs]
+    methods = " and ".join(
+        dict.fromkeys(run["aligned_by"] for run in runs if run["clock_error_ns"] != 0)
+    )
+    if not methods:
+        return "They share one clock, so their times compare exactly."
+    if None in errors:
+        return f"Their times are aligned by {methods}; the error is unknown."
+    return f"Their times are aligned by {methods}, to within {duration(sum(sorted(errors)[-2:]))}."
 
 
 def _findings(report: Mapping[str, Any]) -> Section:

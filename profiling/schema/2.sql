@@ -36,3 +36,25 @@ CREATE TABLE counter_rows (
 CREATE VIEW counters AS
 SELECT c.run, id, text AS name, value
 FROM counter_rows AS c JOIN texts ON texts.run = c.run AND text_id = name;
+
+-- Format 2 also lets runs from several hosts be one profile.
+
+CREATE TABLE sources (
+    run INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,          -- of the Dask worker, or the file that was merged
+    address TEXT,
+    clock TEXT,                  -- a clock that its own was compared with
+    origin_ns INTEGER,           -- that clock at the run's start
+    error_ns INTEGER             -- how far off that can be
+);
+
+-- Other processes that a run received data from. Each is a memory node, numbered after its GPUs.
+CREATE TABLE peers (run INTEGER NOT NULL, node INTEGER NOT NULL, address TEXT NOT NULL);
+
+-- A task's result, and those that it needs, by hashes that every run agrees on.
+CREATE TABLE task_keys (
+    run INTEGER NOT NULL,
+    id INTEGER NOT NULL,
+    key INTEGER NOT NULL,
+    needs TEXT NOT NULL          -- JSON list
+);

@@ -15,8 +15,9 @@ from stardial import profiling
 from stardial._cli.common import after_dashes, at_least, command, complain, run_child, show
 from stardial.profiling import _database
 from stardial.profiling._errors import StardialError
+from stardial.profiling._merge import merge
 from stardial.profiling._reports import diff, export, predict, sections, terminal
-from stardial.profiling._reports.words import printable
+from stardial.profiling._reports.words import count, printable
 
 _DEFAULT_PROFILE = "run.stardial"
 _WATCH_EVERY = 1.0  # seconds
@@ -59,6 +60,10 @@ def declare(commands: Any) -> None:
     write = reader(_export, prints=False)
     write.add_argument("-o", "--output", metavar="OUT", type=Path, required=True)
 
+    join = command(commands, _merge)
+    join.add_argument("profiles", metavar="PROFILE", type=Path, nargs="+")
+    join.add_argument("-o", "--output", metavar="OUT", type=Path, required=True)
+
 
 def _run(options: argparse.Namespace) -> int:
     """Run a Python program with a trace, and print the report on stderr."""
@@ -72,7 +77,8 @@ def _run(options: argparse.Namespace) -> int:
     else:
         program = ["--", *script]
     path = Path(options.output).absolute()
-    _database.start_afresh(path)
+    with _database.replacing(path):
+        pass
 
     status = run_child([sys.executable, *program], os.environ | {"STARDIAL_TRACE": str(path)})
     try:
@@ -138,6 +144,16 @@ def _export(options: argparse.Namespace) -> None:
     if options.output.exists() and options.output.samefile(options.profile):
         raise StardialError(f"{options.output}: that is the profile itself")
     export.export(profile._runs, options.output)
+
+
+def _merge(options: argparse.Namespace) -> None:
+    """Make one profile of those from several processes or hosts."""
+    merge(options.profiles, options.output)
+    runs = profiling.load(options.output)._runs
+    print(f"{count(len(runs), 'run')} in {printable(str(options.output))}.", file=sys.stderr)
+    if len(runs) > 1:
+        clocks = [run.alignment.describe() for run in runs]
+        print(sections.alignment(clocks), file=sys.stderr)
 
 
 def _load(options: argparse.Namespace) -> profiling.Profile:

@@ -1,0 +1,72 @@
+"""Tells Dask's local callbacks (`ProgressBar`, `Profiler`, `Cache`) of a graph's progress.
+
+They expect the state of Dask's own scheduler, so that is kept too, but only for them.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from dask._task_spec import convert_legacy_graph
+from dask.local import finish_task, start_state_from_dask
+
+
+class _Ready(dict[Any, None]):
+    """Dask's list, from which any key can be taken at once."""
+
+    def append(self, key: Any) -> None:
+        self[key] = None
+
+
+class Callbacks:
+    def __init__(self, callbacks: Iterable[Any], graph: dict[Any, Any], wanted: set[Any]) -> None:
+        self._callbacks = list(callbacks)
+        self.graph = graph
+        self._wanted = wanted
+        self._state: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self._open = True
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            for start, *_, finish in self._callbacks:
+                if start:
+                    start(self.graph)
+                if finish:
+                    stack.push(self._finisher(finish))
+            self.graph = convert_legacy_graph(self.graph)  # a cache puts its values in
+            self._state = start_state_from_dask(self.graph, {}, hash, self._wanted)
+            self._state["ready"] = _Ready.fromkeys(self._state["ready"])
+            self._tell(1, self.graph, self._state)
+            self._finishers = stack.pop_all()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        with self._lock:
+            self._open = False
+        self._finishers.__exit__(*exception)
+
+    def around(self, key: Any, node: Callable[[Any], Any], needed: dict[Any, Any]) -> Any:
+        state = self._state
+        with self._lock:
+            del state["ready"][key]
+            state["running"].add(key)
+            self._tell(2, key, self.graph, state)
+        result = node(needed)
+        with self._lock:
+            state["cache"][key] = result
+            finish_task(self.graph, key, state, self._wanted, hash)
+            self._tell(3, key, result, self.graph, state, threading.get_ident())
+        return result
+
+    def _tell(self, event: int, *args: Any) -> None:
+        for callback in self._callbacks if self._open else ():
+            if callback[event]:
+                callback[event](*args)
+
+    def _finisher(self, finish: Callable[..., Any]) -> Callable[..., None]:
+        def finished(kind: object, *_: object) -> None:
+            finish(self.graph, self._state, kind is not None)
+
+        return finished

@@ -1,0 +1,128 @@
+"""A Dask worker's runtime: it runs the worker's tasks, and is told of the data that arrives.
+
+Dask gives an executor an opaque function, and a plugin no event for a transfer. So two methods of
+the worker are wrapped: `execute`, to learn the task, and `gather_dep`, to time the transfer.
+"""
+
+import asyncio
+import contextvars
+import hashlib
+from collections.abc import Collection, Iterable
+from typing import Any, Self
+
+from dask.sizeof import sizeof
+from dask.utils import key_split
+
+from stardial import Runtime
+from stardial._nodes import Job
+from stardial.integrations.dask._pool import StardialThreadPoolExecutor
+from stardial.integrations.dask._spool import Uplink
+from stardial.profiling._bus import HOST, BusAccount
+from stardial.profiling._recorder import Recorder, storable
+
+_task: contextvars.ContextVar[Any] = contextvars.ContextVar("stardial_dask_task", default=None)
+
+
+class _SendingRuntime(Runtime):
+    def __init__(self, uplink: Uplink, options: dict[str, Any]) -> None:
+        self.recorder = Recorder(uplink)
+        super().__init__(**options, profiling=True)
+
+    def _open_recorder(self, *trace: Any) -> Recorder:
+        return self.recorder
+
+
+class Host:
+    """Made, used and stopped on the worker's event loop."""
+
+    @classmethod
+    async def start(cls, worker: Any, options: dict[str, Any]) -> Self:
+        uplink = await Uplink.open(worker)
+        options = options | {"ncpu": max(options.get("ncpu") or 0, worker.state.nthreads)}
+        try:
+            runtime = await asyncio.to_thread(_SendingRuntime, uplink, options)
+        except BaseException:
+            await uplink.close()
+            raise
+        return cls(worker, runtime, uplink)
+
+    def __init__(self, worker: Any, runtime: _SendingRuntime, uplink: Uplink) -> None:
+        self.runtime = runtime
+        self._worker = worker
+        self._uplink = uplink
+        self._peers: dict[str, BusAccount] = {}
+        self._theirs = worker.execute, worker.gather_dep, worker.executors["default"]
+        worker.execute, worker.gather_dep = self._execute, self._gather
+        worker.executors["default"] = StardialThreadPoolExecutor(
+            runtime, self._theirs[2], self._submit
+        )
+
+    def buses(self) -> list[BusAccount]:
+        return [*self.runtime._books.buses.values(), *self._peers.values()]
+
+    async def flush(self) -> None:
+        await asyncio.to_thread(self.runtime.recorder.flush)
+        await self._uplink.drain()
+
+    async def stop(self) -> None:
+        """Tasks that are running end in their own time; Dask's own pool takes the next."""
+        worker = self._worker
+        worker.execute, worker.gather_dep, worker.executors["default"] = self._theirs
+        closing = asyncio.ensure_future(self._close())
+        await asyncio.wait([closing], timeout=1)
+        if not closing.done():
+            await self.flush()
+
+    async def _close(self) -> None:
+        await asyncio.to_thread(self.runtime._shut_down_and_log, cancel_pending=False)
+        await self._uplink.close()
+
+    async def _execute(self, key: Any, **options: Any) -> Any:
+        _task.set(self._worker.state.tasks.get(key))  # this coroutine has a context of its own
+        return await self._theirs[0](key, **options)
+
+    def _submit(self, job: Job) -> None:
+        task = _task.get()
+        if task is not None:
+            job.name = key_split(task.key)
+        self.runtime._graph.submit(job)
+        if task is not None:
+            needs = str([_hash(needed.key) for needed in task.dependencies])
+            self.runtime.recorder.tables.keys.add((job.number, _hash(task.key), needs))
+
+    async def _gather(self, peer: str, keys: Collection[Any], *args: Any, **options: Any) -> Any:
+        books = self.runtime._books
+        start = books.clock()
+        event = await self._theirs[1](peer, keys, *args, **options)
+        if received := getattr(event, "data", None):
+            with books.complaints.catching("the traffic between Dask workers"):
+                self._count(peer, received, start, books.clock())
+        return event
+
+    def _count(self, peer: str, received: dict[Any, Any], start: int, end: int) -> None:
+        books, recorder, tasks = (
+            self.runtime._books,
+            self.runtime.recorder,
+            self._worker.state.tasks,
+        )
+        if peer not in self._peers:
+            node = 1 + len(books.gpus) + len(self._peers)
+            bus = self._peers[peer] = BusAccount(node, HOST, 1, books.clock, since=books.origin)
+            bus.name, bus.link.unavailable = f"{peer} -> NUMA 0", "this bus is no PCIe link"
+            recorder.tables.peers.add((node, storable(peer)))
+        bus = self._peers[peer]
+        nbytes = sum(
+            getattr(tasks.get(key), "nbytes", None) or sizeof(value)
+            for key, value in received.items()
+        )
+        bus.count(nbytes, start, end)
+        if books.enabled:
+            recorder.transfer(bus.src, HOST, _prefixes(received), nbytes, start, end, False)
+
+
+def _hash(key: Any) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(key).encode(), digest_size=8).digest()) >> 1
+
+
+def _prefixes(keys: Iterable[Any]) -> str:
+    return ", ".join(sorted({key_split(key) for key in keys})[:3])

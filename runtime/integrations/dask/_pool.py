@@ -1,0 +1,82 @@
+"""What a Dask worker needs of its thread pool, over a runtime's CPU workers."""
+
+import functools
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+from distributed.threadpoolexecutor import thread_state
+
+from stardial import Runtime, Task
+from stardial._nodes import Job
+
+T = TypeVar("T")
+
+
+class StardialThreadPoolExecutor(Executor):
+    """Dask lets `get_worker()` work only in a pool with "ThreadPoolExecutor" in its type's name.
+
+    A task that secedes keeps its CPU worker while Dask starts another. If that leaves none free,
+    the new task goes to Dask's own pool: in a queue, it could be stuck behind those that await it.
+    """
+
+    def __init__(self, runtime: Runtime, spare: Executor, enter: Callable[[Job], None]) -> None:
+        self._runtime = runtime
+        self._spare = spare
+        self._enter = enter
+        self._max_workers = len(runtime._books.cpus)
+        self._free = threading.Semaphore(self._max_workers)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        if not self._free.acquire(blocking=False):
+            self._runtime._books.complaints.say(
+                "tasks that seceded hold every CPU worker, so some Dask tasks are not recorded; "
+                "give Plugin a larger ncpu"
+            )
+            return self._spare.submit(fn, *args, **kwargs)
+        future, replies = Future[T](), list[T]()
+        future.set_running_or_notify_cancel()
+        job = self._runtime._bind(_run, (functools.partial(fn, *args, **kwargs), replies), {})
+
+        def reply(task: Task[None]) -> None:
+            # Only now, so that nothing which needs this task can start before its recorded end.
+            self._free.release()
+            error = task._job.error if task.cancelled() else task.exception()
+            if replies:
+                future.set_result(replies.pop())
+            else:
+                future.set_exception(error)
+
+        try:
+            self._enter(job)
+        except BaseException:
+            self._free.release()
+            raise
+        Task[None](self._runtime._engine, job).add_done_callback(reply)
+        return future
+
+
+def _run(call: Callable[[], Any], replies: list[Any]) -> None:
+    thread_state.executor = _one_thread_pool()
+    replies.append(reply := call())
+    if isinstance(reply, dict) and "actual_exception" in reply:  # Dask has caught it
+        raise reply["actual_exception"]
+
+
+def _one_thread_pool() -> Any:
+    """What `secede` and `rejoin` use of a pool. A worker is free to do either at once."""
+    threads = {threading.current_thread()}
+
+    def rejoin(entry: tuple[threading.Thread, threading.Event]) -> None:
+        threads.add(entry[0])
+        entry[1].set()
+
+    return SimpleNamespace(
+        _threads=threads,
+        _adjust_thread_count=lambda: None,
+        _rejoin_lock=threading.Lock(),
+        _rejoin_list=SimpleNamespace(append=rejoin),
+        submit=lambda function: None,
+    )

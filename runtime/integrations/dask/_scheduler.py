@@ -1,0 +1,170 @@
+"""Hands a whole Dask graph to a runtime.
+
+Each Dask task becomes a job whose arguments are the jobs that it needs, with Dask's order as its
+priority. A result is held only by its job and by the arguments of the jobs that use it, so it is
+freed as the last of those ends. Literals and aliases take no job.
+"""
+
+import contextlib
+import contextvars
+import math
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from queue import SimpleQueue
+from typing import Any
+
+from dask._task_spec import Alias, DataNode, convert_legacy_graph
+from dask.callbacks import local_callbacks
+from dask.core import flatten
+from dask.local import get_sync, nested_get
+from dask.order import order
+from dask.utils import key_split
+
+from stardial import Runtime, Task, _runtime
+from stardial._nodes import Job
+from stardial.integrations.dask import _own
+from stardial.integrations.dask._callbacks import Callbacks
+
+_NO_KEYWORDS: dict[str, Any] = {}
+
+
+def get(dsk: Any, keys: Any, *, num_workers: int | None = None, **options: Any) -> Any:
+    """A Dask scheduler: `x.compute(scheduler=get)`, or `dask.config.set(scheduler=get)`.
+
+    It uses the newest live runtime that has CPU workers. If there is none, it keeps one of its own,
+    with `num_workers` of them. Dask's local callbacks work; its other options are ignored.
+    """
+    live = _runtime.live()
+    if any(threading.get_ident() in runtime._engine.dispatcher.bits for runtime in live):
+        # A task that computes: waiting for workers here could leave none to do the work.
+        return get_sync(dsk, keys, callbacks=options.get("callbacks"))
+
+    graph = convert_legacy_graph(dsk if isinstance(dsk, Mapping) else dsk.__dask_graph__())
+    wanted = set(flatten(keys)) if isinstance(keys, list) else {keys}
+    with contextlib.ExitStack() as stack:
+        theirs = [runtime for runtime in live if runtime._books.cpus and not _own.is_own(runtime)]
+        runtime = theirs[-1] if theirs else stack.enter_context(_own.runtime(num_workers))
+        run = _Run(runtime)
+        if active := stack.enter_context(local_callbacks(options.get("callbacks"))):
+            callbacks = stack.enter_context(Callbacks(active, graph, wanted))
+            graph, run.callbacks = callbacks.graph, callbacks
+        return nested_get(keys, run.results(graph, wanted))
+
+
+class _Run:
+    def __init__(self, runtime: Runtime) -> None:
+        self.callbacks: Callbacks | None = None
+        self._engine = runtime._engine
+        self._cpus = (1 << len(runtime._books.cpus)) - 1
+        self._context = contextvars.copy_context()
+        self._numbers: set[int] = set()
+        self._errors: list[BaseException] = []
+        self._bell: SimpleQueue[Any] = SimpleQueue()
+
+    def results(self, graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, Any]:
+        users, waits = _count_users(graph, wanted), self._engine.waits
+        try:
+            sources = self._submit(graph, users)
+            # The last first: then this thread seldom wakes, and takes the GIL, before the end.
+            for job in reversed(sources.values()):
+                if type(job) is not Job:
+                    continue
+                if not job.done and waits.subscribe(job, self._bell):
+                    waits.block(self._bell, (job,), math.inf, "a Dask graph")
+                if self._errors:
+                    raise self._errors[0]
+                if job.poison is not None:
+                    raise job.poison.cause
+        except BaseException:
+            self._abandon()
+            raise
+        return {key: s.result if type(s) is Job else s() for key, s in sources.items()}
+
+    def _execute(self, key: Any, node: Any, *values: Any) -> Any:
+        try:
+            needed = dict(zip(node.dependencies, values, strict=True))
+            if self.callbacks is None:
+                return self._context.copy().run(node, needed)
+            return self._context.copy().run(self.callbacks.around, key, node, needed)
+        except BaseException as error:
+            self._errors.append(error)
+            self._bell.put(None)
+            raise
+
+    def _submit(self, graph: Mapping[Any, Any], users: dict[Any, int]) -> dict[Any, Any]:
+        """Returns the job or the literal behind each key that is wanted."""
+        ranks, execute, submit = order(graph), self._execute, self._engine.graph.submit
+        skipped = Alias if self.callbacks is None else None  # callbacks expect to hear of them
+        sources: dict[Any, Any] = {}
+        inputs: list[tuple[int | str, Job]]
+        for key, node in _in_order(graph, users, ranks):
+            if self._errors:
+                raise self._errors[0]
+            args, inputs = [key, node], []
+            for needed in node.dependencies:
+                left = users[needed] = users[needed] - 1
+                source = sources[needed] if left else sources.pop(needed)
+                if type(source) is Job:
+                    inputs.append((len(args), source))
+                    args.append(None)
+                else:
+                    args.append(source())
+            if isinstance(node, DataNode):
+                sources[key] = node
+            elif type(node) is skipped:
+                sources[key] = source
+            else:
+                name = key_split(key[0] if type(key) is tuple and key else key)  # it is cached
+                job = sources[key] = Job(name, execute, args, _NO_KEYWORDS, self._cpus)
+                job.inputs, job.priority = inputs or None, -ranks[key]
+                submit(job)
+                self._numbers.add(job.number)
+        return sources
+
+    def _abandon(self) -> None:
+        """The caller gets one error, so the runtime must not raise the others later."""
+        graph, dispatcher, _ = self._engine
+
+        def mine(nodes: Iterable[object]) -> list[Job]:
+            return [node for node in nodes if type(node) is Job and node.number in self._numbers]
+
+        with graph.lock:
+            unfinished = mine(graph.active)
+        dispatcher.cancel(unfinished)
+        with graph.lock:
+            failed = mine(graph.failures)
+        for job in {*unfinished, *failed}:
+            if not job.cancelled:
+                Task[Any](self._engine, job).add_done_callback(Task.exception)
+
+
+def _count_users(graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, int]:
+    """For each key that is needed, how many need it; the caller counts as one."""
+    if missing := wanted - graph.keys():
+        raise KeyError(missing.pop())
+    users, stack = dict.fromkeys(wanted, 1), list(wanted)
+    while stack:
+        key = stack.pop()
+        for needed in graph[key].dependencies:
+            if needed in users:
+                users[needed] += 1
+            elif needed in graph:
+                users[needed] = 1
+                stack.append(needed)
+            else:
+                raise ValueError(f"Missing dependency {needed!r} of the task {key!r}")
+    return users
+
+
+def _in_order(graph: Mapping[Any, Any], keys: Iterable[Any], ranks: Any) -> Iterator[Any]:
+    """Dask's order, but with each key after all that it needs, which that does not promise."""
+    done: set[Any] = set()
+    stack = sorted(keys, key=ranks.__getitem__, reverse=True)
+    while stack:
+        if (key := stack.pop()) not in done:
+            node = graph[key]
+            if done.issuperset(node.dependencies):
+                done.add(key)
+                yield key, node
+            else:
+                stack += [key, *node.dependencies - done]

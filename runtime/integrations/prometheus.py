@@ -1,0 +1,86 @@
+"""A runtime's accounts as Prometheus counters."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from stardial import Runtime
+from stardial.integrations._extras import needs_extra
+from stardial.profiling import _current
+from stardial.profiling._bus import node_name
+from stardial.profiling._profiler import Books
+
+with needs_extra("prometheus"):
+    from prometheus_client import registry
+    from prometheus_client.core import CounterMetricFamily
+
+__all__ = ["Collector"]
+
+_WORKER, _BUS = ("worker", "kind"), ("src", "dst")
+_FAMILIES = {
+    "worker_seconds": ("Time in each of a worker's exclusive states.", (*_WORKER, "state")),
+    "worker_tasks": ("Bodies that ended, failed or not.", _WORKER),
+    "worker_flops": ("The codelets' flops, over the bodies that succeeded.", _WORKER),
+    "worker_energy_joules": ("From the energy probe.", _WORKER),
+    "worker_events": ("CPU events in task bodies.", (*_WORKER, "event")),
+    "bus_bytes": ("Bytes that the runtime copied.", _BUS),
+    "bus_transfers": ("Copies that the runtime made.", _BUS),
+    "bus_seconds": ("The sum of those copies' durations.", _BUS),
+    "bus_link_bytes": ("All that the PCIe probe saw cross the link.", _BUS),
+}
+
+
+class Collector(registry.Collector):
+    """Register it with a prometheus-client registry; it opens no port, and disturbs no window.
+
+    Args:
+        runtime: by default, whichever is newest at each scrape.
+        labels: added to every series, to tell several runtimes apart.
+    """
+
+    def __init__(
+        self, runtime: Runtime | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> None:
+        if runtime is not None and not isinstance(runtime, Runtime):
+            raise TypeError(f"Collector() takes a Runtime, not {type(runtime).__name__}")
+        self._books = None if runtime is None else runtime._books
+        self._labels = {name: str(value) for name, value in (labels or {}).items()}
+        if taken := self._labels.keys() & {name for _, own in _FAMILIES.values() for name in own}:
+            raise ValueError(f"the label {taken.pop()!r} is one of the collector's own")
+
+    def describe(self) -> list[CounterMetricFamily]:
+        """With labels, nothing: a registry would refuse a second collector of the same names."""
+        return [] if self._labels else list(self._families().values())
+
+    def collect(self) -> list[CounterMetricFamily]:
+        families, books = self._families(), self._books or _current.newest()
+        for name, labels, value in () if books is None else _series(books):
+            if value is not None:  # what is not measured has no series
+                families[name].add_metric([*self._labels.values(), *labels], value)
+        return [family for family in families.values() if family.samples]
+
+    def _families(self) -> dict[str, CounterMetricFamily]:
+        return {
+            name: CounterMetricFamily(f"stardial_{name}", text, labels=[*self._labels, *labels])
+            for name, (text, labels) in _FAMILIES.items()
+        }
+
+
+def _series(books: Books) -> Iterator[tuple[str, tuple[str, ...], Any]]:
+    for account in books.workers:
+        worker, totals = (
+            (account.name, "cuda" if account in books.gpus else "cpu"),
+            account.totals(),
+        )
+        for state, ns in totals.states.items():
+            yield "worker_seconds", (*worker, state), ns / 1e9
+        yield "worker_tasks", worker, totals.tasks
+        yield "worker_flops", worker, totals.flops
+        yield "worker_energy_joules", worker, totals.energy
+        for event, count in totals.events.items():
+            yield "worker_events", (*worker, event), count
+    for bus in books.buses.values():
+        ends, info = (node_name(bus.src), node_name(bus.dst)), bus.lifetime()
+        yield "bus_bytes", ends, info.transferred_bytes
+        yield "bus_transfers", ends, info.transfer_count
+        yield "bus_seconds", ends, info.transfer_time.seconds
+        yield "bus_link_bytes", ends, info.link_bytes
