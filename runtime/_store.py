@@ -217,6 +217,8 @@ class Store:
         while (item := self._graph.chores.get()) is not None:
             if isinstance(item, Chore):
                 item.run()
+                # Without a GIL, an object that this thread made is not freed while it sleeps.
+                item.run = item.is_slow = bool
                 self._dispatcher.let_go(item)
             else:
                 with self._graph.lock:

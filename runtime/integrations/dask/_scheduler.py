@@ -1,8 +1,8 @@
 """Hands a whole Dask graph to a runtime.
 
 Each Dask task becomes a job whose arguments are the jobs that it needs, with Dask's order as its
-priority. A result is held only by its job and by the arguments of the jobs that use it, so it is
-freed as the last of those ends. Literals and aliases take no job.
+priority. A job's result is a list with the value once for each user, who pops it, so the value is
+freed as the last of them ends. Literals take no job.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from queue import SimpleQueue
 from typing import Any
 
-from dask._task_spec import Alias, DataNode, convert_legacy_graph
+from dask._task_spec import DataNode, convert_legacy_graph
 from dask.callbacks import local_callbacks
 from dask.core import flatten
 from dask.local import get_sync, nested_get
@@ -78,14 +78,14 @@ class _Run:
         except BaseException:
             self._abandon()
             raise
-        return {key: s.result if type(s) is Job else s() for key, s in sources.items()}
+        return {key: s.result.pop() if type(s) is Job else s() for key, s in sources.items()}
 
-    def _execute(self, key: Any, node: Any, *values: Any) -> Any:
+    def _execute(self, key: Any, node: Any, users: int, *inputs: list[Any]) -> list[Any]:
         try:
-            needed = dict(zip(node.dependencies, values, strict=True))
+            needed = dict(zip(node.dependencies, map(list.pop, inputs), strict=True))
             if self.callbacks is None:
-                return self._context.copy().run(node, needed)
-            return self._context.copy().run(self.callbacks.around, key, node, needed)
+                return [self._context.copy().run(node, needed)] * users
+            return [self._context.copy().run(self.callbacks.around, key, node, needed)] * users
         except BaseException as error:
             self._errors.append(error)
             self._bell.put(None)
@@ -94,13 +94,12 @@ class _Run:
     def _submit(self, graph: Mapping[Any, Any], users: dict[Any, int]) -> dict[Any, Any]:
         """Returns the job or the literal behind each key that is wanted."""
         ranks, execute, submit = order(graph), self._execute, self._engine.graph.submit
-        skipped = Alias if self.callbacks is None else None  # callbacks expect to hear of them
         sources: dict[Any, Any] = {}
         inputs: list[tuple[int | str, Job]]
         for key, node in _in_order(graph, users, ranks):
             if self._errors:
                 raise self._errors[0]
-            args, inputs = [key, node], []
+            args, inputs = [key, node, users[key]], []
             for needed in node.dependencies:
                 left = users[needed] = users[needed] - 1
                 source = sources[needed] if left else sources.pop(needed)
@@ -108,11 +107,9 @@ class _Run:
                     inputs.append((len(args), source))
                     args.append(None)
                 else:
-                    args.append(source())
+                    args.append([source()])
             if isinstance(node, DataNode):
                 sources[key] = node
-            elif type(node) is skipped:
-                sources[key] = source
             else:
                 name = key_split(key[0] if type(key) is tuple and key else key)  # it is cached
                 job = sources[key] = Job(name, execute, args, _NO_KEYWORDS, self._cpus)
