@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # The CUDA and CuPy wheels take gigabytes, so they are installed only beside a GPU.
-GPU = $(if $(FREE_THREADED),,$(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda cupy))
+GPU = $(if $(FREE_THREADED),,$(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda cupti cupy))
 
 FREE_THREADED := $(shell $(PYTHON) -c 'import sys; print("yes" * ("t" in sys.abiflags))')
 

@@ -21,6 +21,8 @@ from stardial.profiling._current import (
     worker_summary,
 )
 from stardial.profiling._errors import ProbeUnavailable, ProfileError
+from stardial.profiling._kernels.monitors import KernelMetrics, StallSampler
+from stardial.profiling._kernels.records import KernelStalls, Launch, Site, Stall
 from stardial.profiling._probes.counters import CounterMonitor
 from stardial.profiling._probes.energy_monitor import EnergyMonitor
 from stardial.profiling._probes.pcie_monitor import PcieMonitor, PcieSample
@@ -41,6 +43,9 @@ __all__ = [
     "BusInfo",
     "CounterMonitor",
     "EnergyMonitor",
+    "KernelMetrics",
+    "KernelStalls",
+    "Launch",
     "PcieMonitor",
     "PcieSample",
     "PreemptionMonitor",
@@ -49,6 +54,9 @@ __all__ = [
     "ProfileError",
     "Profiler",
     "Records",
+    "Site",
+    "Stall",
+    "StallSampler",
     "TaskInfo",
     "TaskRecord",
     "Timespec",

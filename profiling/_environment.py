@@ -1,4 +1,4 @@
-"""Reads one setting from the environment: `STARDIAL_<NAME>`, then StarPU's name if it has one."""
+"""Reads one setting from the environment: `STARDIAL_<NAME>`, then another tool's name for it."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -23,10 +23,10 @@ _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 def variable(name: str) -> str | None:
     """The variable that sets `name`, if any. An empty one is unset."""
-    for prefix in ("STARDIAL_", "STARPU_") if name in _STARPU_NAMES else ("STARDIAL_",):
-        if os.environ.get(prefix + name, "").strip():
-            return prefix + name
-    return None
+    others = [f"STARPU_{name}"] if name in _STARPU_NAMES else []
+    if name == "CONF_FILE":
+        others = ["ONEAGENT_NVBIT_EXTENSION_CONF_FILE"]
+    return next((v for v in (f"STARDIAL_{name}", *others) if os.environ.get(v, "").strip()), None)
 
 
 def text(name: str) -> str | None:
@@ -40,14 +40,17 @@ def refuse(name: str, expected: str) -> ValueError:
 
 def switch(name: str, expected: str = "an integer, true/false, yes/no or on/off") -> bool | None:
     value = text(name)
-    if value is None:
-        return None
-    if value.lower() in _WORDS:
-        return _WORDS[value.lower()]
+    if value is not None and as_switch(value) is None:
+        raise refuse(name, expected)
+    return None if value is None else as_switch(value)
+
+
+def as_switch(value: str) -> bool | None:
+    """`None` if it is not one."""
     try:
-        return int(value) != 0
+        return _WORDS[value.lower()] if value.lower() in _WORDS else int(value) != 0
     except ValueError:
-        raise refuse(name, expected) from None
+        return None
 
 
 def count(name: str, minimum: int) -> int | None:
@@ -90,6 +93,7 @@ def wants_profiling() -> bool:
             switch("PROFILING"),
             text("TRACE"),
             text("PROBES"),
+            text("CONF_FILE"),
             text("PROF_PAPI_EVENTS"),
             wants_summary("WORKER_STATS"),
             wants_summary("BUS_STATS"),

@@ -35,6 +35,7 @@ def tasks(run: Run) -> dict[str, Any]:
         "flops": masked_equal(rows["flops"], 0),
         "failed": rows["outcome"] == FAILED,
         "cancelled": rows["outcome"] == CANCELLED,
+        "instrumented": run.instrumented,
         "error": _texts(run.texts, rows["error"]),
     } | {f"counters.{name}": masked_equal(counts, NEVER) for name, counts in run.counters.items()}
 

@@ -14,6 +14,7 @@ import attrs
 from stardial.profiling import _database
 from stardial.profiling._bus import node_name
 from stardial.profiling._errors import ProfileError
+from stardial.profiling._kernels.records import Launch
 from stardial.profiling._reader import read_runs
 from stardial.profiling._recorder import CANCELLED, FAILED
 from stardial.profiling._records import summarise
@@ -66,6 +67,9 @@ class TaskRecord:
     dependencies: tuple[int, ...]
     """The ids of the tasks that it had to follow."""
     counters: Mapping[str, int | None] = attrs.field(factory=dict, hash=False)
+    instrumented: bool = False
+    """Whether a kernel probe slowed it."""
+    launches: tuple[Launch, ...] = ()
 
     def __repr__(self) -> str:
         fate = "cancelled" if self.cancelled else "never ran"
@@ -184,7 +188,7 @@ def load(path: str | os.PathLike[str], *, run: int | None = None) -> Profile:
     with _database.reading(Path(path)) as connection:
         try:
             runs = read_runs(connection, run)
-        except (ValueError, TypeError, IndexError, OverflowError) as error:
+        except (ValueError, TypeError, LookupError, OverflowError) as error:
             raise ProfileError(f"{path}: the profile is damaged ({error})") from error
     if run is not None and not runs:
         raise ProfileError(f"{path}: the profile has no run {run}")
@@ -227,6 +231,8 @@ def _task(run: Run, row: int) -> TaskRecord:
         error=None if task["error"] == NEVER else run.texts[task["error"]],
         dependencies=tuple(run.dependencies(row)),
         counters={n: None if c[row] == NEVER else int(c[row]) for n, c in run.counters.items()},
+        instrumented=bool(run.instrumented[row]),
+        launches=tuple(run.launches.get(task["id"], ())),
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from stardial.profiling._across_runs import Start, align, resolve_keys
 from stardial.profiling._bus import HOST
+from stardial.profiling._kernels.records import Launch, restore
 from stardial.profiling._run import NEVER, STEP_KINDS, Ints, Rows, Run, Track
 from stardial.profiling._states import FIELDS
 
@@ -117,6 +118,7 @@ def read_runs(connection: sqlite3.Connection, only: int | None) -> list[Run]:
             remote=edges[:0],
             peers={node: by_address.get(address, address) for node, address in peers},
             probes=probes,
+            **_kernels(connection, number, tasks),
             links=_rows(connection, "link_samples", _LINKS, number),
             energy=_rows(connection, "energy_samples", _ENERGY, number),
             counters={name: _counts(tasks, counts, texts, name) for name in events},
@@ -161,6 +163,22 @@ def _probes(connection: sqlite3.Connection, run: int) -> dict[str, dict[int, dic
     ):
         probes.setdefault(name, {})[node] = dict(json.loads(details))
     return probes
+
+
+def _kernels(connection: sqlite3.Connection, run: int, tasks: Rows) -> dict[str, Any]:
+    launches: dict[int, list[Launch]] = {}
+    slowed = []
+    for number, instrumented, text in connection.execute(
+        "SELECT id, instrumented, launch FROM launches WHERE run = ? ORDER BY rowid", (run,)
+    ):
+        launches.setdefault(number, []).append(restore(json.loads(text)))
+        slowed += [number] * instrumented
+    source: dict[str, dict[int, str]] = {}
+    for file, line, text in connection.execute(
+        "SELECT file, line, text FROM source_lines WHERE run = ?", (run,)
+    ):
+        source.setdefault(file, {})[line] = text
+    return {"launches": launches, "instrumented": np.isin(tasks["id"], slowed), "source": source}
 
 
 def _counts(tasks: Rows, counts: Rows, texts: list[str], event: str) -> Ints:

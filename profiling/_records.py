@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from stardial.profiling._kernels.records import Launch
 from stardial.profiling._reports.words import count, size
 from stardial.profiling._states import FIELDS
 from stardial.profiling._timespec import Timespec
@@ -117,6 +118,10 @@ class TaskInfo:
     """CPU counters by name; empty when none were asked for."""
     unavailable: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     """For each counter that is `None`, the reason."""
+    instrumented: bool = False
+    """Whether a kernel probe slowed it, so that its time is not its codelet's usual one."""
+    launches: tuple[Launch, ...] = ()
+    """Its kernels, if it was among the tasks chosen for those probes."""
 
     def __repr__(self) -> str:
         if self.start_time is None or self.end_time is None:
@@ -125,6 +130,7 @@ class TaskInfo:
             f"{self.end_time - self.start_time} on worker {self.worker_id}",
             f"{self.start_time - self.submit_time} after its submission",
             *([f"preempted for {self.preempted_time}"] if self.preempted_time else []),
+            *["instrumented"] * self.instrumented,
             *(f"{name} {value}" for name, value in self.counters.items()),
         ]
         return f"<TaskInfo: {', '.join(parts)}>"

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stardial.profiling._bus import node_name
+from stardial.profiling._kernels.records import Launch
 from stardial.profiling._states import EXECUTING, FIELDS, PREEMPTED
 
 Ints: TypeAlias = NDArray[np.int64]
@@ -92,6 +93,11 @@ class Run:
     energy: Rows
     counters: dict[str, Ints]
     """For each event that was asked for, every task's count."""
+    launches: dict[int, list[Launch]]
+    """By the task's id."""
+    instrumented: NDArray[np.bool_]
+    """For each task, whether a kernel probe slowed it."""
+    source: dict[str, dict[int, str]]
 
     @property
     def offset(self) -> int:

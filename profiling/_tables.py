@@ -94,6 +94,8 @@ class Tables:
             "{node}, {start} - {origin}, {end} - {origin}, {joules}",
         )
         self.counters = Table("counter_rows", "id name value", "{id}, {name}, {value}")
+        self.launches = Table("launches", "id slowed launch", "{id}, {slowed}, {launch}")
+        self.source = Table("source_lines", "file line text", "{file}, {line}, {text}")
         self.keys = Table("task_keys", "id key needs", "{id}, {key}, {needs}")
         self.peers = Table("peers", "node address", "{node}, {address}")
         self.sources = Table(

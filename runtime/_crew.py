@@ -9,6 +9,9 @@ from stardial._nodes import Job
 from stardial._settings import Settings
 from stardial._sleepers import Sleepers
 from stardial.profiling._bus import HOST
+from stardial.profiling._kernels.conf import Conf
+from stardial.profiling._kernels.figures import METRICS, Request
+from stardial.profiling._kernels.live import LiveControl
 from stardial.profiling._probes.attached import AttachedProbes
 from stardial.profiling._probes.watch import PreemptionWatch
 from stardial.profiling._profiler import Books
@@ -18,6 +21,7 @@ from stardial.workers._cpu import CpuWorker
 from stardial.workers._cuda import CudaWorker
 from stardial.workers._device import Device
 from stardial.workers._hooks import CounterHook, Hook, Hooks
+from stardial.workers._kernel_hook import KernelHook
 from stardial.workers._thread import WorkerThread
 
 
@@ -37,6 +41,10 @@ class Crew:
         self._settings = settings
         self._recorder = recorder
         self.probes = AttachedProbes(books, recorder)
+        self._live = None if settings.conf is None else LiveControl(settings.conf, books.complaints)
+        self._on_kernels = {"stalls", "metrics"} & set(settings.probes)
+        if self._on_kernels and not devices:
+            books.complaints.say(f"{KernelHook.what} is not measured: the runtime has no GPU")
         self._ranges = None
         if "nvtx" in settings.probes:
             from stardial.integrations._nvtx import Ranges
@@ -58,7 +66,7 @@ class Crew:
             bell = sleepers.bells[worker.id]
             self.memories.append(memory)
             watch = PreemptionWatch(account, settings.preemption, device.probes, books.complaints)
-            hooks = self._hooks(worker)
+            hooks = self._hooks(worker, device)
             self.threads.append(
                 CudaWorker(worker, account, dispatcher, bell, hooks, device, memory, watch)
             )
@@ -76,6 +84,8 @@ class Crew:
         for thread in self.threads:
             thread.stop()
         _blas.restore(self)
+        if self._live is not None:
+            self._live.stop()
 
     def release_devices(self) -> None:
         while self.memories:
@@ -83,7 +93,7 @@ class Crew:
             memory.pool.drain()
             memory.device.close()
 
-    def _hooks(self, worker: Worker) -> Hooks | None:
+    def _hooks(self, worker: Worker, device: Device | None = None) -> Hooks | None:
         books, hooks = self._books, list[Hook]()
         if self._ranges is not None:
             hooks.append(self._ranges)
@@ -92,4 +102,20 @@ class Crew:
             hooks.append(
                 CounterHook(self._settings.counters, account, books.complaints, self._recorder)
             )
+        if device is not None and (self._live or self._on_kernels):
+            hooks.append(self._kernel_hook(worker, device))
         return Hooks(hooks, books.complaints) if hooks else None
+
+    def _kernel_hook(self, worker: Worker, device: Device) -> Hook:
+        settings, books = self._settings, self._books
+        conf = settings.conf or Conf()
+        request = Request(
+            frozenset(METRICS if "metrics" in settings.probes else ()),
+            settings.stall_period if "stalls" in settings.probes else None,
+            conf.count_warp_level,
+            conf.exclude_pred_off,
+        )
+        where = device.context, worker.memory_node, books.workers[worker.id]
+        return KernelHook(
+            request, settings.probe_share, self._live, *where, books.complaints, self._recorder
+        )

@@ -7,6 +7,7 @@ from queue import SimpleQueue
 from typing import Any, Final, TypeAlias
 
 from stardial._data import Data, Poison
+from stardial.profiling._kernels.records import Launch
 from stardial.profiling._probes.counters import Counts
 from stardial.workers._job import CudaBody, Timing
 
@@ -110,7 +111,9 @@ class Job(Node):
         "error",
         "flops",
         "inputs",
+        "instrumented",
         "kwargs",
+        "launches",
         "name",
         "operands",
         "poison",
@@ -159,6 +162,8 @@ class Job(Node):
         self.push_end: int | None = None
         self.timing: Timing | None = None
         self.counts: Counts | None = None
+        self.instrumented = False
+        self.launches: Sequence[Launch] = ()
         self.released: int | None = None
         self.called: tuple[int, int] | None = None
 

@@ -62,6 +62,7 @@ class Runtime:
         probes: the names of those to run, such as `["pcie", "energy"]`; one that cannot work
             gives a warning.
         counters: the CPU events to count in each task, under PAPI's names or perf's.
+        probe_share: the part of each codelet's GPU tasks that `stalls` and `metrics` take: 0.01.
         clock: returns monotonic integer nanoseconds; by default `time.monotonic_ns`.
     """
 
@@ -77,10 +78,20 @@ class Runtime:
         trace: str | os.PathLike[str] | None = None,
         probes: str | Iterable[str] | None = None,
         counters: str | Iterable[str] | None = None,
+        probe_share: float | None = None,
         clock: Callable[[], int] | None = None,
     ) -> None:
         settings = _settings.resolve(
-            ncpu, ncuda, sched, profiling, limit_cuda_mem, preemption, trace, probes, counters
+            ncpu,
+            ncuda,
+            sched,
+            profiling,
+            limit_cuda_mem,
+            preemption,
+            trace,
+            probes,
+            counters,
+            probe_share,
         )
         clock = time.monotonic_ns if clock is None else clock
         if not isinstance(clock(), int):

@@ -1,5 +1,6 @@
 """A runtime's settings: its arguments, and the environment for those not given."""
 
+import contextlib
 import operator
 import os
 from collections.abc import Collection, Iterable
@@ -10,10 +11,13 @@ import attrs
 from stardial import _schedulers
 from stardial.profiling import _current, _environment
 from stardial.profiling._environment import names_in
+from stardial.profiling._kernels import conf, figures
+from stardial.profiling._kernels.conf import Conf
 from stardial.profiling._probes.watch import MODES
 
 MAX_WORKERS = 4096
-PROBES = ("pcie", "energy", "nvtx")
+PROBES = ("pcie", "energy", "stalls", "metrics", "nvtx")
+_PROBE_SHARE = 0.01
 
 
 @attrs.frozen
@@ -27,6 +31,9 @@ class Settings:
     preemption: str
     trace: Path | None
     probes: tuple[str, ...]
+    probe_share: float
+    stall_period: int
+    conf: Conf | None
     counters: tuple[str, ...]
     summaries: dict[str, str | None]
     """The summaries to write at shutdown, each with its file, or `None` for stderr."""
@@ -47,6 +54,7 @@ def resolve(
     trace: str | os.PathLike[str] | None,
     probes: str | Iterable[str] | None,
     counters: str | Iterable[str] | None,
+    probe_share: float | None,
 ) -> Settings:
     ncpu = _count("ncpu", ncpu, 0)
     if ncpu is not None and ncpu > MAX_WORKERS:
@@ -69,6 +77,9 @@ def resolve(
         preemption=_preemption(preemption),
         trace=None if trace is None else Path(trace).expanduser(),
         probes=_probes(probes),
+        probe_share=_probe_share(probe_share),
+        stall_period=_stall_period(),
+        conf=conf.from_environment(),
         counters=names_in(counters, "counters"),
         summaries={
             name: _environment.text(f"{name}_FILE")
@@ -107,6 +118,28 @@ def _probes(given: str | Iterable[str] | None) -> tuple[str, ...]:
             raise _environment.refuse("PROBES", expected)
         raise ValueError(f"probes must be {expected}, not {given!r}")
     return names
+
+
+def _probe_share(given: float | None) -> float:
+    expected = "a fraction above 0 and at most 1"
+    if given is not None:
+        if not (isinstance(given, int | float) and 0 < given <= 1):
+            raise ValueError(f"probe_share must be {expected}, not {given!r}")
+        return float(given)
+    if (text := _environment.text("PROBE_SHARE")) is None:
+        return _PROBE_SHARE
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(text.removesuffix("%")) / (100 if text[-1] == "%" else 1)) <= 1:
+            return share
+    raise _environment.refuse("PROBE_SHARE", f"{expected}, or a percentage with %")
+
+
+def _stall_period() -> int:
+    cycles = _environment.count("STALL_PERIOD", 1)
+    try:
+        return figures.checked_period(cycles or figures.PERIOD)
+    except ValueError:
+        raise _environment.refuse("STALL_PERIOD", "a power of two, from 32 to 2**31") from None
 
 
 def _preemption(given: str | bool | None) -> str:

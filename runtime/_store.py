@@ -218,7 +218,7 @@ class Store:
             if isinstance(item, Chore):
                 item.run()
                 # Without a GIL, an object that this thread made is not freed while it sleeps.
-                item.run = item.is_slow = bool
+                item.run, item.is_slow = lambda: None, bool
                 self._dispatcher.let_go(item)
             else:
                 with self._graph.lock:

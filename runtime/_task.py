@@ -132,6 +132,7 @@ class Task(Generic[T]):
             times["acquire_data_start"], times["release_data_end"] = timing[2], released
             # The worker reads the clock before it has the lock, and so perhaps before the push.
             times["pop_start"] = max(timing[1], job.push_end or 0)
+        fields["instrumented"], fields["launches"] = job.instrumented, tuple(job.launches)
         if job.counts is not None:
             fields["counters"], fields["unavailable"] = map(dict, job.counts)
         elif names := self._engine.graph.counted:

@@ -39,7 +39,7 @@ def backend(request):
 def isolated(monkeypatch):
     """No setting comes in from outside, and no runtime or closed gate is left behind."""
     for name in list(os.environ):
-        if name.startswith(("STARDIAL_", "STARPU_")):
+        if name.startswith(("STARDIAL_", "STARPU_", "ONEAGENT_")):
             monkeypatch.delenv(name)
     monkeypatch.setattr(_current, "_newest", None)
     monkeypatch.setattr(_current, "_default", None)

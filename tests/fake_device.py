@@ -113,6 +113,7 @@ class FakeNeighbours:
 class FakeDevice:
     name = "a fake GPU (its figures are simulated)"
     uuid = "GPU-fake"
+    context = 1
 
     def __init__(
         self, capacity=1 << 30, clock=time.monotonic_ns, seed=None, neighbours_from_nvml=False

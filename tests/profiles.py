@@ -10,8 +10,9 @@ from fake_device import FakeDevice, runtime_on
 from support import ROOT, FakeClock, Gate, await_sleep, fail
 
 import stardial as sd
-from stardial.profiling import _database, _machine, load
+from stardial.profiling import KernelStalls, Launch, Site, _database, _machine, load
 from stardial.profiling import _states as S
+from stardial.profiling._kernels import records
 from stardial.profiling._sinks import Batch, Header, RunWriter
 from stardial.profiling._tables import NULL, Tables
 
@@ -160,6 +161,31 @@ def write(path, schedule, ncpu, ncuda=0, *, cores=8, queued=0, copies=(), sched=
     return load(path)
 
 
+SAMPLED = Launch(
+    name="_ZN8__main__6gatherB2v1Ex",
+    grid=(4, 1, 1),
+    block=(256, 1, 1),
+    shared_memory=0,
+    occupancy=0.5,
+    occupancy_limit="registers",
+    stalls=KernelStalls(
+        name="_ZN8__main__6gatherB2v1Ex",
+        launches=1,
+        period=4096,
+        total_samples=110,
+        dropped_samples=10,
+        pcs=tuple(
+            Site(pc=pc, function="f", file="gather.py", line=line, stalls=records.stalls_of(counts))
+            for pc, line, counts in (
+                (0x40, 8, {"long_scoreboard": (70, 60), "selected": (5, 0)}),
+                (0x10, 7, {"imc_miss": (20, 20)}),
+                (0x50, 8, {"long_scoreboard": (5, 5)}),
+            )
+        ),
+    ),
+)
+
+
 def write_probed(path):
     """100 ms on two cores and a GPU, with something from each probe."""
 
@@ -175,6 +201,11 @@ def write_probed(path):
             tables.probes.add((*probe[:2], json.dumps(probe[2])))
         tables.links.add((1, 0, 50 * MS, GB // 10, GB, 0, 1, 50 * MS, 100 * MS, 0, 0, 0))
         tables.energy.add((0, 0, 100 * MS, 10, 1, 0, 50 * MS, 5, 1, 50 * MS, 100 * MS, 15))
+        tables.launches.add((3, 1, json.dumps(records.dump(SAMPLED))))
+        for number, line in enumerate(
+            ("def gather(out, x, at):", f"    out[0] = x[at[0]]  # {NASTY}"), 7
+        ):
+            tables.source.add(("gather.py", number, line))
         tables.counters.add((1, text("page-faults"), 12345, 2, text("page-faults"), 0))
 
     schedule = [T("long", 0, 0, 40), T("short", 1, 10, 10), T("kernel", 2, 25, 50)]

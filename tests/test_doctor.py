@@ -1,6 +1,8 @@
 import json
 
+import pytest
 from support import python
+from test_real_gpu import VISIBLE
 
 
 def doctor(*flags, **environment):
@@ -33,3 +35,13 @@ def test_a_trial_that_crashes_is_reported_and_the_others_go_on(tmp_path):
         "software counters"
     ]
     assert len(probes) == len(json.loads(doctor("--json"))["probes"])
+
+
+@pytest.mark.gpu
+def test_every_gpu_probe_works_and_cuda_visible_devices_chooses_the_card():
+    found = json.loads(python("-m", "stardial", "doctor", "--json", **VISIBLE).stdout)
+    assert [p for p in found["probes"] if p["device"] != "CPU" and not p["works"]] == []
+    command = "-m", "stardial", "pcie", "--timeout", "0.05"
+    assert python(*command, CUDA_VISIBLE_DEVICES=found["gpus"][0]["uuid"]).returncode == 0
+    hidden = python(*command, CUDA_VISIBLE_DEVICES="")
+    assert (hidden.returncode, "CUDA_VISIBLE_DEVICES=''" in hidden.stderr) == (2, True)

@@ -147,6 +147,7 @@ def test_the_probes_have_lanes_and_a_task_shows_its_measures(visit):
         "faint",
         "lane",
     ]
+    assert page.locator("td.code").last.inner_text().startswith("    out[0] = x[at[0]]  # =1+1")
     point_at(page, power, 63)
     assert page.locator("#tooltip").inner_text().startswith("300 W")
     point_at(page, 0, 33)

@@ -2,10 +2,11 @@
 
 import csv
 import json
+import re
 import shutil
 
 import pytest
-from profiles import FIXTURE, GB, PROBED_FIXTURE, write_probed
+from profiles import FIXTURE, GB, PROBED_FIXTURE, SAMPLED, write_probed
 from test_trace import query
 
 import stardial as sd
@@ -59,6 +60,27 @@ def test_the_exports_hold_the_measures_and_the_levels(path, tmp_path):
     power = [(e["ts"], e["args"]["W"]) for e in events if e["name"] == "CUDA 0 power"]
     assert power == [(0, 100), (50_000, 300), (100_000, 0)]
     assert next(e for e in events if e["name"] == "long")["args"]["page-faults"] == 12345
+
+
+def test_stalls_by_reason_line_and_pc(path):
+    profile = profiling.load(path)
+    assert [(task.instrumented, task.launches) for task in profile.tasks][1:] == [
+        (False, ()),
+        (True, (SAMPLED,)),
+    ]
+    (kernel,) = profile.report()["kernels"]
+    assert (kernel["codelet"], kernel["function"], kernel["occupancy"]) == ("kernel", "gather", 0.5)
+    stalls = kernel["stalls"]
+    assert [(r["reason"], r["samples"], r["latency_samples"]) for r in stalls["reasons"]] == [
+        ("long_scoreboard", 75, 65),
+        ("imc_miss", 20, 20),
+        ("selected", 5, 0),
+    ]
+    assert [(line["line"], line["samples"]) for line in stalls["lines"]] == [(8, 80), (7, 20)]
+    assert [pc["pc"] for pc in stalls["pcs"]] == [0x40, 0x10, 0x50]
+    text = str(profile.report())
+    assert re.search(r"8 +80% +65% +long_scoreboard {6}out\[0\] = x", text)
+    assert ("10 dropped" in text, "\x1b" in text) == (True, False)
 
 
 def test_an_older_profile_is_read_untouched_and_upgraded_by_a_writer(tmp_path):

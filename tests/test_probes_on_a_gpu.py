@@ -1,14 +1,11 @@
-"""The preemption log, the monitors and `doctor`, on real hardware."""
+"""The preemption log and the monitors, on real hardware."""
 
-import json
 import signal
 import time
 
 import numpy as np
 import pytest
 from numba import cuda
-from support import python
-from test_real_gpu import VISIBLE
 
 import stardial as sd
 from stardial import profiling
@@ -65,15 +62,6 @@ def test_rx_is_the_bytes_sent_and_the_protocols(bench):
     bench.upload(host, cuda.to_device(host), monitor := profiling.PcieMonitor())
     assert 1 <= monitor.rx_bytes / (8 * GIB) <= 1.15
     assert monitor.estimated == monitor.unavailable == {}
-
-
-def test_cuda_visible_devices_chooses_the_card():
-    found = json.loads(python("-m", "stardial", "doctor", "--json", **VISIBLE).stdout)
-    assert [p for p in found["probes"] if p["device"] != "CPU" and not p["works"]] == []
-    command = "-m", "stardial", "pcie", "--timeout", "0.05"
-    assert python(*command, CUDA_VISIBLE_DEVICES=found["gpus"][0]["uuid"]).returncode == 0
-    hidden = python(*command, CUDA_VISIBLE_DEVICES="")
-    assert (hidden.returncode, "CUDA_VISIBLE_DEVICES=''" in hidden.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("behind_its_back", [False, True])

@@ -127,7 +127,9 @@ class CudaWorker(WorkerThread[J]):
         device = self._device
         if self._hooks is not None:
             self._hooks.before(flight.job)
-        self._watch.open(flight.uploads[-1].end if flight.uploads else None)
+        watched = not flight.job.instrumented  # a sentinel would be measured with its kernels
+        if watched:
+            self._watch.open(flight.uploads[-1].end if flight.uploads else None)
         self._account.begin_body()
         current.stream = device.stream
         try:
@@ -141,7 +143,7 @@ class CudaWorker(WorkerThread[J]):
             flight.error = explained(error)
         current.stream = None
         self._account.end_body()
-        flight.receipt = self._watch.seal()
+        flight.receipt = self._watch.seal() if watched else None
         if self._hooks is not None:
             self._hooks.after(flight.job)
 

@@ -32,6 +32,8 @@ class Device(Protocol):
     name: str
     uuid: str | None
     """By which NVML knows it, if it is real."""
+    context: int | None
+    """Its CUDA context, likewise."""
     capacity: int
     """The bytes that data may take, unless a setting says less."""
     stream: Any

@@ -31,6 +31,7 @@ class Gpu:
         self.uuid: str | None = card
         # Never released: as with Numba and CuPy, the context lasts as long as the process.
         self._context = context = check(cu.cuDevicePrimaryCtxRetain(device))
+        self.context: int | None = int(context)
         with current(context):
             self.capacity = int(check(cu.cuMemGetInfo())[0] * _SHARE)
             # This one is a blocking stream, so a body that forgets `stream=` and launches on

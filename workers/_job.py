@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from stardial.profiling._kernels.records import Launch
 from stardial.profiling._probes.counters import Counts
 from stardial.workers._device import Arrays, Upload
 
@@ -30,6 +31,8 @@ class Job(Protocol):
     cuda: CudaBody | None
     timing: Timing | None
     counts: Counts | None
+    instrumented: bool
+    launches: Sequence[Launch]
     name: str
     number: int
 

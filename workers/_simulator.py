@@ -19,6 +19,7 @@ class Simulator:
 
     name = "Numba's simulator (its figures are simulated)"
     uuid: str | None = None
+    context: int | None = None
     capacity = 16 << 30
 
     def __init__(self, clock: Clock) -> None:

@@ -12,7 +12,7 @@ from stardial.profiling._driver import check, compute_capability, cu
 
 
 class Kernel:
-    """The function `name` of `<name>.cu`, whose parameters are all 64 bits wide.
+    """The function `stardial_<name>` of `<name>.cu`, whose parameters are all 64 bits wide.
 
     Every call needs the context current.
     """
@@ -23,7 +23,7 @@ class Kernel:
         major, minor = compute_capability(check(cu.cuCtxGetDevice()))
         cubin = Program(source, "c++", ProgramOptions(arch=f"sm_{major}{minor}")).compile("cubin")
         self._module = check(cu.cuModuleLoadData(np.frombuffer(bytes(cubin.code), np.uint8)))
-        self._function = check(cu.cuModuleGetFunction(self._module, name.encode()))
+        self._function = check(cu.cuModuleGetFunction(self._module, f"stardial_{name}".encode()))
         self._host = check(cu.cuMemHostAlloc(8 * words, cu.CU_MEMHOSTALLOC_DEVICEMAP))
         ctypes.memset(self._host, 0, 8 * words)
         self.board = (ctypes.c_uint64 * words).from_address(self._host)

@@ -32,7 +32,7 @@ struct Stopwatch {
     }
 };
 
-extern "C" __global__ void sentinel(volatile u64 *board, u64 generation) {
+extern "C" __global__ void stardial_sentinel(volatile u64 *board, u64 generation) {
     Stopwatch watch = {board, board[COUNT], global_timer(), 0};
     u64 lease = 0, leased_at = 0, was_done = 0, progress_at = watch.last;
     for (;;) {

@@ -61,8 +61,8 @@ __device__ void watch(volatile u64 *board, volatile Mailbox &mail, u64 leg, u64 
     mail.left = 1;
 }
 
-extern "C" __global__ void spinner(volatile u64 *board, u64 leg, u64 nap, u64 threshold,
-                                   u64 intervals, u64 lifetime) {
+extern "C" __global__ void stardial_spinner(volatile u64 *board, u64 leg, u64 nap, u64 threshold,
+                                            u64 intervals, u64 lifetime) {
     __shared__ volatile Mailbox mail;
     __shared__ volatile u64 count;
     if (threadIdx.x == 0) {

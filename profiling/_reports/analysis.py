@@ -72,7 +72,12 @@ class Analysis:
     @cached_property
     def medians(self) -> dict[tuple[str, str], float]:
         """Of the executing time, by codelet and kind of worker."""
-        return {(g.name, g.kind): median(self.executing[g.rows]) for g in self.groups}
+        return {(g.name, g.kind): median(self.executing[self.typical(g.rows)]) for g in self.groups}
+
+    def typical(self, rows: Ints) -> Ints:
+        """Those that no kernel probe slowed, if there are any."""
+        plain = rows[~self.run.instrumented[rows]]
+        return plain if len(plain) else rows
 
     @cached_property
     def critical_path(self) -> Ints:

@@ -99,7 +99,8 @@ class Evidence:
         analysis = self.analysis
         excess = np.zeros(len(self.tasks))
         for name, kind, rows in analysis.groups:
-            if kind == "cuda":
+            if kind == "cuda" and not self.run.instrumented[rows].all():
+                rows = analysis.typical(rows)
                 rows = rows[np.argsort(self.tasks["start"][rows], kind="stable")]
                 first = rows[0]
                 usual = median(analysis.executing[rows[1:]]) or analysis.medians.get((name, "cpu"))
@@ -112,7 +113,7 @@ class Evidence:
         """For each task far longer than its like, the excess."""
         executing = self.analysis.executing
         long = (executing > _STRAGGLER * self.expected) & (executing > 10 * _LARGE_NS)
-        explained = (self.misplaced > 0) | (self.warming > 0)
+        explained = (self.misplaced > 0) | (self.warming > 0) | self.run.instrumented
         return np.where(long & ~explained, executing - self.expected, 0)
 
     @cached_property

@@ -13,6 +13,8 @@ class Section(NamedTuple):
     rows: Sequence[Sequence[str]] = ()
     prose: Sequence[int] = (0,)
     """The columns that hold words; the others hold figures."""
+    code: int | None = None
+    """The one of them that holds source."""
 
 
 def table(

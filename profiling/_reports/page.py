@@ -160,7 +160,9 @@ class _Timeline:
 
 def _section(section: Section) -> str:
     def cells(tag: str, texts: Sequence[str]) -> str:
-        styles = ("" if n in section.prose else ' class="figure"' for n in range(len(texts)))
+        styles = ["" if n in section.prose else ' class="figure"' for n in range(len(texts))]
+        if section.code is not None:
+            styles[section.code] = ' class="code"'
         pairs = zip(styles, texts, strict=True)
         return f"<tr>{''.join(f'<{tag}{s}>{escape(printable(t))}</{tag}>' for s, t in pairs)}</tr>"
 
@@ -169,4 +171,4 @@ def _section(section: Section) -> str:
     if section.rows:
         body = "\n".join(cells("td", row) for row in section.rows)
         html += f"<table><thead>{cells('th', section.header)}</thead><tbody>{body}</tbody></table>"
-    return f"<section>{html}</section>\n"
+    return f"<section{'' if section.code is None else ' class=source'}>{html}</section>\n"

@@ -92,6 +92,8 @@ def _assumptions(analysis: Analysis, replay: Replay, cpus: int, gpus: int) -> li
         said.append("The bodies that held the GIL, or are too brief to give it up, take turns.")
     if analysis.compiling.any():
         said.append("Each compilation happens once, and takes as long as it did.")
+    if run.instrumented.any():
+        said.append("An instrumented task takes its codelet's median.")
     if analysis.preempted.any():
         said.append("No other process is on the GPU.")
     return said

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stardial.profiling._reports import kernel_sections
 from stardial.profiling._reports.layout import Section, table
 from stardial.profiling._reports.words import joules, rate, share, size
 
@@ -10,7 +11,17 @@ _Entries = Sequence[Mapping[str, Any]]
 
 
 def of_report(report: Mapping[str, Any]) -> list[Section]:
-    return [*_links(report["links"]), *_energy(report), *_counters(report)]
+    return [*_links(report["links"]), *_energy(report), *_counters(report), *_kernels(report)]
+
+
+def _kernels(report: Mapping[str, Any]) -> list[Section]:
+    notes = [
+        f"Not measured on {probe['name']}: {probe['unavailable']}."
+        if "unavailable" in probe
+        else f"Of a codelet's GPU tasks, the first and then {100 * probe['share']:g}% are probed."
+        for probe in report["kernel_probes"]
+    ]
+    return kernel_sections.of_kernels(report["kernels"], list(dict.fromkeys(notes)))
 
 
 def _links(links: _Entries) -> list[Section]:

@@ -1,12 +1,15 @@
 """What the link, energy and counter probes add to a run's analysis."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stardial.profiling._bus import HOST, node_name
+from stardial.profiling._kernels.figures import METRICS
+from stardial.profiling._kernels.records import Launch
+from stardial.profiling._kernels.summary import Summary
 from stardial.profiling._probes import energy, link
 from stardial.profiling._reports.spans import Spans
 from stardial.profiling._run import NEVER, Ints, Run
@@ -103,6 +106,23 @@ def energies(run: Run) -> Iterator[dict[str, Any]]:
         }
 
 
+def kernels(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """For the report: the launches by codelet and kernel."""
+    summary, source = Summary(), dict[str, dict[int, str]]()
+    for run in runs:
+        for row, launches in _launches_by_row(run):
+            for launch in launches:
+                summary.add(launch, run.texts[run.tasks["name"][row]])
+        for file, lines in run.source.items():
+            source[file] = source.get(file, {}) | lines
+    return summary.entries(source)
+
+
+def _launches_by_row(run: Run) -> Iterator[tuple[int, list[Launch]]]:
+    for row in np.flatnonzero(np.isin(run.tasks["id"], list(run.launches))).tolist():
+        yield row, run.launches[run.tasks["id"][row]]
+
+
 class Level(NamedTuple):
     """A quantity over time, for a timeline."""
 
@@ -131,6 +151,13 @@ def measures(run: Run) -> dict[str, Floats]:
     """What probes found of single tasks, by a name for people; NaN where a task lacks it."""
     found = {name: np.where(c == NEVER, np.nan, c) for name, c in run.counters.items()}
     found["estimated_joules"] = task_joules(run)
+    if run.launches:
+        found |= {name: np.full(len(run.tasks), np.nan) for name in ("instrumented", *METRICS)}
+        for row, launches in _launches_by_row(run):
+            found["instrumented"][row] = run.instrumented[row]
+            for name in METRICS:  # a sum of counts, and a mean of shares
+                if values := [v for each in launches if (v := getattr(each, name)) is not None]:
+                    found[name][row] = sum(values) / (1 if name == "instructions" else len(values))
     return {name: values for name, values in found.items() if not np.isnan(values).all()}
 
 

@@ -44,6 +44,7 @@ class Costs:
                 self.tiny[rows] = True
                 stalled = rows[(own[rows] > _TINY_NS) & (own[rows] < _LONGEST_STALL_NS)]
                 own[stalled] = round(analysis.medians[name, kind])
+            own[rows[run.instrumented[rows]]] = round(analysis.medians[name, kind])
         own = own + analysis.waiting + tasks["callback"]
         self.time = {kind: np.full(len(tasks), float(NEVER)) for kind in _KINDS}
         self.compiling: dict[tuple[int, int], float] = {}

@@ -55,6 +55,12 @@ def report_of(analyses: Sequence[Analysis]) -> Report:
         buses=[bus for run in runs for bus in _buses(run)],
         links=[link for run in runs for link in probed.links(run)],
         energy=[device for run in runs for device in probed.energies(run)],
+        kernels=probed.kernels(runs),
+        kernel_probes=[
+            {"name": probed.device_name(run, node)} | details
+            for run in runs
+            for node, details in run.probes.get("kernels", {}).items()
+        ],
         uncounted={
             name: reason
             for run in runs
@@ -110,8 +116,11 @@ def _codelets(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
             parts[name, kind].append((analysis, rows))
     codelets: list[dict[str, Any]] = []
     for (name, kind), found in parts.items():
-        times = np.concatenate([a.executing[rows] for a, rows in found])
-        flops = np.concatenate([a.run.tasks["flops"][rows] for a, rows in found])
+        every = np.concatenate([a.executing[rows] for a, rows in found])
+        slowed = np.concatenate([a.run.instrumented[rows] for a, rows in found])
+        typical = slowed if slowed.all() else ~slowed
+        times = every[typical]
+        flops = np.concatenate([a.run.tasks["flops"][rows] for a, rows in found])[typical]
         joules = np.concatenate([a.joules[rows] for a, rows in found])
         joules = joules[~np.isnan(joules)]  # the latest tasks of a live run have no sample yet
         counted = times[flops > 0].sum()
@@ -119,12 +128,14 @@ def _codelets(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
             {
                 "name": name,
                 "kind": kind,
-                "count": len(times),
-                "total_ns": int(times.sum()),
+                "count": len(every),
+                "total_ns": int(every.sum()),
                 "median_ns": round(median(times)),
                 "p95_ns": int(np.sort(times)[-(-95 * len(times) // 100) - 1]),  # by nearest rank
                 "gflops": float(flops.sum() / counted) if counted else None,
-                "estimated_joules": float(joules.mean() * len(times)) if len(joules) else None,
+                "instrumented_count": int(slowed.sum()),
+                "instrumented_ns": int(every[slowed].sum()),
+                "estimated_joules": float(joules.mean() * len(every)) if len(joules) else None,
                 "counters": _events(found) if kind == "cpu" else {},
             }
         )

@@ -36,6 +36,7 @@ def of_report(report: Mapping[str, Any]) -> list[Section]:
                 for c in report["codelets"]
             ],
             prose=(0, 1),
+            notes=[_instrumented(c) for c in report["codelets"] if c["instrumented_count"]],
         ),
         *table(
             "Critical path",
@@ -77,6 +78,16 @@ def of_report(report: Mapping[str, Any]) -> list[Section]:
             prose=(0, 2),
         ),
     ]
+
+
+def _instrumented(codelet: Mapping[str, Any]) -> str:
+    tasks, time = codelet["instrumented_count"], duration(codelet["instrumented_ns"])
+    effect = (
+        "all of its figures are too slow"
+        if tasks == codelet["count"]
+        else "only its total has that"
+    )
+    return f"'{codelet['name']}' spent {time} in {count(tasks, 'instrumented task')}; {effect}."
 
 
 def _overview(report: Mapping[str, Any]) -> list[str]:

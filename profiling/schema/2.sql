@@ -58,3 +58,19 @@ CREATE TABLE task_keys (
     key INTEGER NOT NULL,
     needs TEXT NOT NULL          -- JSON list
 );
+
+-- And it holds what the kernel probes find. docs/profile.md describes the JSON.
+
+CREATE TABLE launches (
+    run INTEGER NOT NULL,
+    id INTEGER NOT NULL,         -- of the task
+    instrumented INTEGER NOT NULL,
+    launch TEXT NOT NULL
+);
+
+CREATE TABLE source_lines (
+    run INTEGER NOT NULL,
+    file TEXT NOT NULL,
+    line INTEGER NOT NULL,
+    text TEXT NOT NULL
+);

@@ -20,7 +20,7 @@ _PATIENCE = 120  # seconds
 _CURE = "check that the driver and the CUDA libraries are of one major version"
 _LIBRARIES = (
     *("numpy", "numba", "numba-cuda", "cuda-bindings", "cuda-core", "nvidia-cuda-nvrtc"),
-    *("nvidia-ml-py", "cupy-cuda13x"),
+    *("nvidia-ml-py", "nvidia-cuda-cupti", "cupy-cuda13x", "nvtx"),
 )
 
 

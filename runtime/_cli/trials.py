@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from stardial import profiling
+from stardial.integrations._nvtx import Ranges
 from stardial.profiling import ProbeUnavailable
 from stardial.profiling._probes import energy, gpus
+from stardial.profiling._probes.monitor import Complaints
 from stardial.profiling._probes.neighbours import Neighbours
 from stardial.profiling._probes.nvml import Card
 from stardial.profiling._reports.words import duration, size
@@ -144,11 +146,33 @@ def _gpu_energy(device: int) -> str:
     return f"the card draws {joules / _WATCH:.0f} W"
 
 
+def _stalls(device: int) -> str:
+    with profiling.StallSampler(32, device=device) as sampler:
+        _kernels(device)
+    for reason in sampler.unavailable.values():
+        raise ProbeUnavailable(reason)
+    return f"{sampler.kernels[0].total_samples:,} samples of a small kernel"
+
+
+def _metrics(device: int) -> str:
+    with profiling.KernelMetrics("instructions occupancy", device=device) as metrics:
+        _kernels(device)
+    for reason in metrics.launches[0].unavailable.values():
+        raise ProbeUnavailable(reason)
+    return f"a small kernel ran {metrics.launches[0].instructions:,} instructions"
+
+
+def _nvtx() -> str:
+    with Ranges(Complaints()).around_copy("a trial", "doctor", 0):
+        return "ranges can be made; Nsight Systems shows them"
+
+
 _ON_THE_CPU: dict[str, Callable[[], str]] = {
     "run queue": _run_queue,
     "software counters": lambda: _events("page-faults", "context-switches", "task-clock"),
     "hardware counters": lambda: _events("PAPI_TOT_CYC"),
     "energy": _cpu_energy,
+    "nvtx": _nvtx,
 }
 _ON_A_GPU: dict[str, Callable[[int], str]] = {
     "kernels": _kernels,
@@ -156,4 +180,6 @@ _ON_A_GPU: dict[str, Callable[[int], str]] = {
     "neighbours": _neighbours,
     "pcie": _pcie,
     "energy": _gpu_energy,
+    "stalls": _stalls,
+    "metrics": _metrics,
 }

@@ -17,7 +17,16 @@ from stardial.integrations.dask._host import Host
 from stardial.profiling import BusInfo, Profile, WorkerInfo, load
 
 _NAME = "stardial"
-_OPTIONS = ("ncpu", "ncuda", "sched", "limit_cuda_mem", "preemption", "probes", "counters")
+_OPTIONS = (
+    "ncpu",
+    "ncuda",
+    "sched",
+    "limit_cuda_mem",
+    "preemption",
+    "probes",
+    "counters",
+    "probe_share",
+)
 
 
 class Plugin(WorkerPlugin):
