@@ -24,6 +24,7 @@ from stardial.profiling._kernels import cupti
 
 pytestmark = pytest.mark.gpu
 N = 1 << 20
+LINEINFO = {} if os.getenv("NUMBA_ENABLE_CUDASIM") else {"lineinfo": True}
 
 
 @cuda.jit
@@ -42,7 +43,7 @@ def branch(out, by_lane):
     out[i] = x
 
 
-@cuda.jit(lineinfo=True)
+@cuda.jit(**LINEINFO)
 def gather(out, x, at):
     i = cuda.grid(1)
     place = (i * 7919 + at) * 104729 % x.size
