@@ -1,20 +1,24 @@
-"""Microseconds per empty task, from the first submission to the last end, beside a thread pool.
+"""What an empty task costs, from the first submission to the last end; and what nothing costs."""
 
-The cases take turns within each round, so that a slow spell of the machine falls on all alike.
-"""
-
-import argparse
-import gc
+import importlib.util
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+from rounds import Target, interleave
 
 import stardial as sd
 
 CELLS = 64
+TASKS = 51_200
+WORKERS = 2
 
 
 def nothing():
@@ -56,54 +60,104 @@ def ring_stencil(rt, tasks):
     return start
 
 
-def on_stardial(submit_all, profiling, workers, tasks):
-    with sd.Runtime(ncpu=workers, ncuda=0, profiling=profiling) as rt:
+PATTERNS = independent, chain, ring_stencil
+
+
+def on_stardial(submit_all, profiling=True, tasks=TASKS):
+    """Microseconds a task, as from the other cases."""
+    with sd.Runtime(ncpu=WORKERS, ncuda=0, profiling=profiling) as rt:
         start = submit_all(rt, tasks)
         rt.wait_all()
         elapsed = time.perf_counter() - start
         assert sum(rt.profiler.worker_get_info(w.id).executed_tasks for w in rt.workers) == tasks
-    return elapsed
+    return elapsed / tasks * 1e6
 
 
-def on_thread_pool(workers, tasks):
+def on_thread_pool():
     """Like Stardial above, it drops each future and waits once: its cheapest use."""
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(WORKERS) as pool:
         start = time.perf_counter()
-        for _ in range(tasks):
+        for _ in range(TASKS):
             pool.submit(nothing)
-    return time.perf_counter() - start
+    return (time.perf_counter() - start) / TASKS * 1e6
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=51_200)
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
-    options = parser.parse_args()
-    tasks = max(1, options.tasks // CELLS) * CELLS
+def on_dask(tasks=10_000):
+    import dask.threaded
 
-    peer = "ThreadPoolExecutor, independent"
-    cases = {peer: on_thread_pool}
-    for pattern in (independent, chain, ring_stencil):
-        for profiling in (False, True):
-            name = f"{pattern.__name__.replace('_', ' ')}, profiling {'on' if profiling else 'off'}"
-            cases[name] = partial(on_stardial, pattern, profiling)
-
-    costs = {name: [] for name in cases}
-    for _ in range(options.rounds):
-        for name, case in cases.items():
-            gc.collect()
-            costs[name].append(case(options.workers, tasks) / tasks * 1e6)
-
-    print(f"{tasks} empty tasks, {options.workers} workers, {options.rounds} rounds")
-    print(f"{'':32} {'us/task':>8} {'range':>13} {'to the pool':>12}")
-    for name, values in costs.items():
-        median = statistics.median(values)
-        spread = f"{min(values):.1f}-{max(values):.1f}"
-        print(
-            f"{name:32} {median:8.2f} {spread:>13} {median / statistics.median(costs[peer]):12.2f}"
-        )
+    graph = {("nothing", n): (nothing,) for n in range(tasks)}
+    start = time.perf_counter()
+    dask.threaded.get(graph, list(graph), num_workers=WORKERS)
+    return (time.perf_counter() - start) / tasks * 1e6
 
 
-if __name__ == "__main__":
-    main()
+def build_starpu_driver(folder):
+    """STARPU_OVERHEAD may name one that was built elsewhere."""
+    if built := os.getenv("STARPU_OVERHEAD"):
+        return built
+    source, program = Path(__file__).with_name("starpu_overhead.c"), Path(folder, "driver")
+    script = 'cc -O2 "$0" -o "$1" $(pkg-config --cflags --libs libstarpu || echo -missing)'
+    failed = subprocess.run(["sh", "-c", script, source, program], capture_output=True).returncode
+    return None if failed else program
+
+
+def on_starpu(program, folder, pattern):
+    settings = {"HOME": folder, "NCPU": str(WORKERS), "NCUDA": "0", "NOPENCL": "0", "SILENT": "1"}
+    environment = os.environ | {f"STARPU_{name}": value for name, value in settings.items()}
+    command = [program, pattern.__name__, str(TASKS)]
+    done = subprocess.run(command, env=environment, capture_output=True, check=True)
+    return float(done.stdout) / TASKS * 1e6
+
+
+def idle():
+    """Percent of a core."""
+    with sd.Runtime(profiling=True) as rt:
+        rt.submit(nothing).result()
+        time.sleep(0.3)  # for BLAS's own threads to stop spinning
+        start = time.process_time()
+        time.sleep(1)
+        return 100 * (time.process_time() - start)
+
+
+def importing(statement):
+    program = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    return 1000 * float(subprocess.check_output([sys.executable, "-c", program]))
+
+
+def targets(rounds):
+    cases = {(p, on): partial(on_stardial, p, on) for p in PATTERNS for on in (True, False)}
+    cases["pool"] = on_thread_pool
+    if importlib.util.find_spec("dask"):
+        cases["dask"] = on_dask
+    with tempfile.TemporaryDirectory() as folder:
+        if program := build_starpu_driver(folder):
+            cases |= {(p, "starpu"): partial(on_starpu, program, folder, p) for p in PATTERNS}
+        found = interleave(cases, rounds)
+
+    def mean(which):
+        return [
+            *map(statistics.geometric_mean, zip(*(found[p, which] for p in PATTERNS), strict=True))
+        ]
+
+    work, ours = "Empty independent tasks", found[independent, True]
+    yield Target(work, "ThreadPoolExecutor", 0.6, ours, found["pool"], "us")
+    if "dask" in found:
+        yield Target(work, "dask.threaded", 1 / 8, ours, found["dask"], "us")
+    else:
+        yield Target(work, "Dask is not installed", 1 / 8)
+    work = "Independent, chain and ring"
+    if program:
+        yield Target(work, "StarPU's C", 3, mean(True), mean("starpu"), "us")
+    else:
+        yield Target(work, "libstarpu-dev is not installed", 3)
+    yield Target(work, "profiling off", 1.3, mean(True), mean(False), "us")
+
+    for pattern in (independent, chain):
+        sizes = {n: partial(on_stardial, pattern, True, n) for n in (1_000_000, 100_000)}
+        work = f"1,000,000 tasks, {pattern.__name__}"
+        yield Target(work, "100,000", 1.2, *interleave(sizes, min(rounds, 3)).values(), "us")
+    yield Target("An idle runtime", "a core", 0.01, [idle()], [100], "%")
+    statements = "import stardial", "from stardial import Runtime", "import numpy"
+    *ours, theirs = interleave({s: partial(importing, s) for s in statements}, 2 * rounds).values()
+    for statement, figures in zip(statements, ours, strict=False):
+        yield Target(statement, "import numpy", 1.5, figures, theirs, "ms")

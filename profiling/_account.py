@@ -16,12 +16,13 @@ switch could carry an instant older than a read that overtook it, and a state wo
 import threading
 from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from stardial.profiling._clock import Clock, Interval
 from stardial.profiling._probes import energy
+from stardial.profiling._readings import Drained, Lifetime, Totals
 from stardial.profiling._records import WorkerInfo
-from stardial.profiling._state_log import Drained, StateLog
+from stardial.profiling._state_log import StateLog
 from stardial.profiling._states import (
     COMPILING,
     EXECUTING,
@@ -41,30 +42,8 @@ _PREEMPTION_FIELDS = ("preempted_time", "preemption_count", "preemption_interval
 _CYCLE_FIELDS = {"used_cycles": "PAPI_TOT_CYC", "stall_cycles": "PAPI_RES_STL"}
 
 
-class Lifetime(NamedTuple):
-    """A worker's whole life so far, for the summary."""
-
-    name: str
-    tasks: int
-    totals: list[int]
-    unwatched: str | None
-    """Why a GPU's preemption is unknown."""
-
-
-class Totals(NamedTuple):
-    """Figures over a worker's life that never go down: nothing provisional is in them."""
-
-    states: dict[str, int]
-    tasks: int
-    flops: float
-    energy: float | None
-    events: dict[str, int | None]
-
-
 class WorkerAccount:
     """The account of a worker whose thread does the work itself."""
-
-    NO_CYCLES = "it is not counted; add {} to PROF_PAPI_EVENTS"
 
     # The open window.
     _window_start: int
@@ -80,9 +59,12 @@ class WorkerAccount:
         self.enabled = enabled
         self.unwatched: str | None = "a CPU worker has no GPU to lose"
         self.energy = Tally("the energy probe is off; add energy to PROBES", energy.TOO_SHORT)
+        self._no_cycles = "it is not counted; add {} to PROF_PAPI_EVENTS"
         self._counters: dict[str, Tally] = {}
         self._cycle_names: Mapping[str, str] = {}
         self._lock = threading.Lock()
+        # On a task's path these replace `with`, which is slow once compiled.
+        self._acquire, self._release = self._lock.acquire, self._lock.release
         self._clock = clock
         self.thread_clock = ThreadClock()
         self._measured = [0] * len(FIELDS)
@@ -93,6 +75,8 @@ class WorkerAccount:
         self._since = clock()
         self.log: StateLog | None = None
         self._compilations = 0
+        self.compiled_at = -1
+        """When the thread last left the compiler."""
         self._before_compiling = OVERHEAD
         self._tasks = 0
         self._flops = self._earlier_flops = 0.0
@@ -118,7 +102,8 @@ class WorkerAccount:
 
     def switch(self, state: int) -> int:
         """Enter a state, and return the instant."""
-        with self._lock:
+        self._acquire()
+        try:
             now = self._clock()
             self._totals[self._state] += now - self._since
             self._since = now
@@ -126,11 +111,14 @@ class WorkerAccount:
             if (log := self.log) is not None and self.enabled:
                 log.entries.append((now - log.since) * 10 + log.state)
                 log.since, log.state = now, state
+        finally:
+            self._release()
         return now
 
     def end_task(self, flops: float) -> int:
         """Count a body that has just ended, and enter OVERHEAD at the same instant."""
-        with self._lock:
+        self._acquire()
+        try:
             now = self._clock()
             self._totals[self._state] += now - self._since
             self._since = now
@@ -141,6 +129,8 @@ class WorkerAccount:
                 log.since, log.state = now, OVERHEAD
             if flops and self.enabled:
                 self._flops += flops
+        finally:
+            self._release()
         return now
 
     def begin_compiling(self) -> None:
@@ -151,7 +141,7 @@ class WorkerAccount:
 
     def end_compiling(self) -> None:
         if self._compilations == 1:
-            self.switch(self._before_compiling)
+            self.compiled_at = self.switch(self._before_compiling)
         # The listener may have been installed in the middle of a compilation.
         self._compilations = max(0, self._compilations - 1)
 
@@ -279,7 +269,7 @@ class WorkerAccount:
             if field in self._cycle_names:
                 values[field] = self._counters[self._cycle_names[field]].read(field, *notes)
             else:
-                values[field], unavailable[field] = None, self.NO_CYCLES.format(preset)
+                values[field], unavailable[field] = None, self._no_cycles.format(preset)
         return values
 
     @property

@@ -22,12 +22,11 @@ run ever since it was made, and reports that executing time as provisional. When
 the totals get all of it, and the open window the part that falls inside it.
 """
 
-from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from stardial.profiling._account import Lifetime, WorkerAccount
+from stardial.profiling._account import WorkerAccount
 from stardial.profiling._clock import Clock, Interval
+from stardial.profiling._readings import Lifetime
 from stardial.profiling._states import (
     COMPILING,
     EXECUTING,
@@ -40,67 +39,79 @@ from stardial.profiling._states import (
 )
 
 
-class _Launch(NamedTuple):
-    number: int
-    time: int
+class _Launch:
+    def __init__(self, time: int) -> None:
+        self.time = time
 
 
-class _Segment(NamedTuple):
-    start: int
-    end: int
-    state: int
-    measured: bool
-    body: _Launch | None = None
-    """The launch whose body the thread was in."""
+class _Segment:
+    def __init__(
+        self, start: int, end: int, state: int, measured: bool, body: _Launch | None = None
+    ) -> None:
+        self.start = start
+        self.end = end
+        self.state = state
+        self.measured = measured
+        self.body = body
+        """The launch whose body the thread was in."""
 
 
-class Span(NamedTuple):
+class Span:
     """A task's time on the device."""
 
-    start: int
-    end: int
-    gaps: Sequence[Interval] = ()
-    """Ordered and disjoint."""
-    data_ready: int | None = None
-    """When the last copy that it waited for ended."""
+    def __init__(
+        self, start: int, end: int, gaps: Sequence[Interval] = (), data_ready: int | None = None
+    ) -> None:
+        self.start = start
+        self.end = end
+        self.gaps = gaps
+        """Ordered and disjoint."""
+        self.data_ready = data_ready
+        """When the last copy that it waited for ended."""
 
 
 class DeviceAccount(WorkerAccount):
     """The account of a worker whose thread launches work on one stream."""
 
-    NO_CYCLES = "CPU events are counted on CPU workers only"
-
     def __init__(self, name: str, clock: Clock, enabled: bool) -> None:
         super().__init__(name, clock, enabled)
         self.unwatched = None
-        self._launches: deque[_Launch] = deque()
-        self._segments: deque[_Segment] = deque()
+        self._no_cycles = "CPU events are counted on CPU workers only"
+        self._launches: list[_Launch] = []
+        self._segments: list[_Segment] = []
         self._body: _Launch | None = None
-        self._launched = 0
         self._device_free = self._since
 
     def switch(self, state: int) -> int:
-        with self._lock:
+        self._acquire()
+        try:
             now = self._clock()
             self._advance(now)
             self._state = state
+        finally:
+            self._release()
         return now
 
     def begin_body(self) -> int:
         """The thread is about to mark a task's start on the stream and call its body."""
-        with self._lock:
+        self._acquire()
+        try:
             now = self._clock()
             self._advance(now)
             self._state = OVERHEAD
-            self._launched += 1
-            self._body = _Launch(self._launched, now)
+            self._body = _Launch(now)
             self._launches.append(self._body)
+        finally:
+            self._release()
         return now
 
     def end_body(self) -> None:
-        with self._lock:
+        self._acquire()
+        try:
             self._advance(self._clock())
             self._body = None
+        finally:
+            self._release()
 
     def confirm(self, span: Span, flops: float) -> tuple[Span, int]:
         """Settle the oldest launch, and return its span as it was counted, and the instant.
@@ -108,10 +119,11 @@ class DeviceAccount(WorkerAccount):
         The device's times come through a clock map, so they are first held to what causality
         allows: not before the launch or the previous task's end, and not after now.
         """
-        with self._lock:
+        self._acquire()
+        try:
             now = self._clock()
             self._advance(now)
-            launch = self._launches.popleft()
+            launch = self._launches.pop(0)
             start = min(max(span.start, launch.time, self._device_free), now)
             end = self._device_free = min(max(span.end, start), now)
             gaps = [(max(a, start), min(b, end)) for a, b in span.gaps if a < end and b > start]
@@ -125,6 +137,8 @@ class DeviceAccount(WorkerAccount):
             self._tasks += 1
             if self.enabled:
                 self._flops += flops
+        finally:
+            self._release()
         return span, now
 
     def lifetime(self) -> Lifetime:
@@ -138,10 +152,18 @@ class DeviceAccount(WorkerAccount):
                 self.log.enter(self._since, self._logged_state)
             super()._advance(now)
         elif now > self._since:
-            new = _Segment(self._since, now, self._state, self.enabled, self._body)
-            if self._segments and self._segments[-1][2:] == new[2:]:
-                new = new._replace(start=self._segments.pop().start)  # reads add no segments
-            self._segments.append(new)
+            last = self._segments[-1] if self._segments else None
+            if (
+                last is not None
+                and last.state == self._state
+                and last.measured == self.enabled
+                and last.body is self._body
+            ):
+                last.end = now  # reads add no segments
+            else:
+                self._segments.append(
+                    _Segment(self._since, now, self._state, self.enabled, self._body)
+                )
             self._since = now
 
     def _log_toggle(self, now: int) -> None:
@@ -150,17 +172,24 @@ class DeviceAccount(WorkerAccount):
     def _certain_until(self) -> int:
         return self._segments[0].start if self._segments else self._since
 
-    def _take_segments(self, until: int) -> Iterator[_Segment]:
-        segments = self._segments
-        while segments and segments[0].start < until:
-            first = segments.popleft()
-            if first.end > until:
-                segments.appendleft(first._replace(start=until))
-                first = first._replace(end=until)
-            yield first
+    def _take_segments(self, until: int) -> list[_Segment]:
+        taken: list[_Segment] = []
+        for segment in self._segments:
+            if segment.end > until:
+                if segment.start < until:
+                    part = _Segment(
+                        segment.start, until, segment.state, segment.measured, segment.body
+                    )
+                    segment.start = until
+                    del self._segments[: len(taken)]
+                    return [*taken, part]
+                break
+            taken.append(segment)
+        del self._segments[: len(taken)]
+        return taken
 
     def _settle(self, piece: _Segment) -> None:
-        start, end, state, measured, _ = piece
+        start, end, state, measured = piece.start, piece.end, piece.state, piece.measured
         (self._measured if measured else self._unmeasured)[state] += end - start
         if self.log is not None:
             self.log.enter(start, state if measured else UNMEASURED)
@@ -181,13 +210,13 @@ class DeviceAccount(WorkerAccount):
         if self._launches:
             launch = self._launches[0]
             guess = Span(launch.time, self._since)
-            for piece in _overlay(iter(self._segments), launch, guess):
+            for piece in _overlay(self._segments, launch, guess):
                 begin = piece.start if start is None else max(piece.start, start)
                 totals[piece.state if piece.measured else UNMEASURED] += max(0, piece.end - begin)
         return totals
 
 
-def _overlay(segments: Iterator[_Segment], launch: _Launch, span: Span) -> Iterator[_Segment]:
+def _overlay(segments: list[_Segment], launch: _Launch, span: Span) -> list[_Segment]:
     """Cut the thread's segments where the device changes state, and give each piece its state."""
     # (until, what applies before it); WAITING and OVERHEAD apply to a sleeping thread only.
     layers = [] if span.data_ready is None else [(span.data_ready, WAITING)]
@@ -197,16 +226,19 @@ def _overlay(segments: Iterator[_Segment], launch: _Launch, span: Span) -> Itera
     layers.append((span.end, EXECUTING))
     layers.reverse()
 
-    for start, end, own, measured, body in segments:
+    pieces = []
+    for segment in segments:
+        start, end, own = segment.start, segment.end, segment.state
         while start < end:
             while layers and layers[-1][0] <= start:
                 layers.pop()
             until, state = layers[-1] if layers else (end, OVERHEAD)
             if state == EXECUTING:
-                if own == COMPILING and body is launch:
+                if own == COMPILING and segment.body is launch:
                     state = COMPILING
             elif state != PREEMPTED and own != SLEEPING:
                 state = own
             until = min(until, end)
-            yield _Segment(start, until, state, measured)
+            pieces.append(_Segment(start, until, state, segment.measured))
             start = until
+    return pieces

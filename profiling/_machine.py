@@ -1,5 +1,6 @@
 """What a profile records of the machine and the program."""
 
+import contextlib
 import ctypes
 import os
 import platform
@@ -21,6 +22,15 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def processor() -> str:
+    """Its model, which the performance models of CPU workers are kept under."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as lines:
+        for line in lines:
+            if line.startswith(("model name", "CPU part")):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
 
 
 def describe(gpus: list[str]) -> dict[str, Any]:

@@ -1,15 +1,6 @@
 """A worker's states in order, kept for the trace until it takes them."""
 
-from typing import NamedTuple
-
-
-class Drained(NamedTuple):
-    start: int
-    entries: list[int]
-    """Back-to-back intervals from `start`, each 10 * duration + state."""
-    last_state: int
-    last_start: int
-    last_end: int
+from stardial.profiling._readings import Drained
 
 
 class StateLog:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from stardial.profiling._account import Lifetime
+from stardial.profiling._readings import Lifetime
 from stardial.profiling._records import BusInfo
 from stardial.profiling._states import (
     CALLBACK,

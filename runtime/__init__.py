@@ -1,14 +1,33 @@
 """Stardial runs NumPy tasks on CPU cores and NVIDIA GPUs, and accounts for the time and bytes."""
 
+from typing import TYPE_CHECKING
+
 from stardial import profiling
-from stardial._codelet import Codelet, codelet
 from stardial._errors import DataLostError, DeadlockError, DependencyError, NoWorkerError
-from stardial._handle import Handle
-from stardial._modes import RW, Mode, R, W
-from stardial._runtime import Runtime
-from stardial._task import Task, as_completed
+from stardial.profiling import _lazy
 from stardial.profiling._errors import DeviceError, StardialError
-from stardial.workers import Worker, current_stream
+
+if TYPE_CHECKING:
+    from stardial._codelet import Codelet, codelet
+    from stardial._handle import Handle
+    from stardial._modes import RW, Mode, R, W
+    from stardial._runtime import Runtime
+    from stardial._scheduling.custom import ReadyTask, Scheduler
+    from stardial._task import Task, as_completed
+    from stardial.workers import Worker, current_stream
+else:
+    __getattr__, __dir__ = _lazy.names_of(
+        __name__,
+        {
+            "._codelet": "Codelet codelet",
+            "._handle": "Handle",
+            "._modes": "RW Mode R W",
+            "._runtime": "Runtime",
+            "._scheduling.custom": "ReadyTask Scheduler",
+            "._task": "Task as_completed",
+            ".workers": "Worker current_stream workers",
+        },
+    )
 
 __all__ = [
     "RW",
@@ -21,7 +40,9 @@ __all__ = [
     "Mode",
     "NoWorkerError",
     "R",
+    "ReadyTask",
     "Runtime",
+    "Scheduler",
     "StardialError",
     "Task",
     "W",

@@ -14,6 +14,7 @@ from stardial._errors import NoWorkerError
 from stardial._handle import Handle, refuse_if_read_only
 from stardial._modes import WRITES
 from stardial._nodes import Job
+from stardial._scheduling.models import PLAIN_CALLABLE, Models
 from stardial._store import Store
 from stardial._task import Engine, Task
 from stardial.workers._pool import footprint
@@ -23,8 +24,14 @@ _log = logging.getLogger("stardial")
 
 class Binder:
     def __init__(
-        self, engine: Engine, store: Store, ncpu: int, memories: Sequence[DeviceMemory]
+        self,
+        engine: Engine,
+        store: Store,
+        ncpu: int,
+        memories: Sequence[DeviceMemory],
+        models: Models | None,
     ) -> None:
+        self._models = models
         self._engine = engine
         self._store = store
         self._cpus = (1 << ncpu) - 1
@@ -46,6 +53,8 @@ class Binder:
             )
             if not self._cpus:
                 raise NoWorkerError(f"{job.name!r} runs only on a CPU worker, and ncpu is 0")
+            if self._models is not None:
+                job.case = self._models.case_of(job.name, PLAIN_CALLABLE, ())
         for value in job.args:
             if type(value) is Task or type(value) is Handle:
                 self._bind_tasks(job)
@@ -83,6 +92,8 @@ class Binder:
         job.accesses = accesses
         job.priority = codelet._priority
         job.flops = codelet._flops
+        if self._models is not None:
+            job.case = self._models.case_of(job.name, bodies.code(), list(accesses))
         if mask > self._cpus:
             job.cuda, job.operands = bodies.cuda, operands
             self._keep_gpus_that_fit(job)
@@ -138,7 +149,7 @@ class Binder:
     def _keep_gpus_that_fit(self, job: Job) -> None:
         needed, portable = 0, True
         for data in job.accesses:
-            needed += footprint(data.array.nbytes)
+            needed += footprint(data.nbytes)
             portable = portable and not data.array.dtype.hasobject
         for bit, memory in self._gpus.items():
             if job.mask & bit and (needed > memory.pool.limit or not portable):

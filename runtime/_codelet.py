@@ -12,6 +12,7 @@ from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar, overload
 import attrs
 
 from stardial._modes import Mode
+from stardial._scheduling import fingerprint
 from stardial.workers._device import Arrays
 from stardial.workers._job import CudaBody
 
@@ -31,6 +32,13 @@ class _Bodies:
     cpu: Callable[..., Any]
     cuda: CudaBody | None
     kinds: int
+    _code: tuple[str, str] | None = None
+
+    def code(self) -> tuple[str, str]:
+        """The fingerprints of the two."""
+        if self._code is None:
+            self._code = fingerprint.of(self.cpu), fingerprint.of(self.cuda and self.cuda.function)
+        return self._code
 
 
 class Codelet(Generic[T]):
@@ -110,7 +118,7 @@ class Codelet(Generic[T]):
             return functools.partial(self.cuda, arrays=arrays)
         if not callable(function):
             raise TypeError(f"a CUDA body is a callable, not {function!r}; try arrays={function!r}")
-        self._bodies.cuda = CudaBody(function, arrays)
+        self._bodies.cuda, self._bodies._code = CudaBody(function, arrays), None
         self._bodies.kinds = self._bodies.kinds & CPU | kind
         return self
 

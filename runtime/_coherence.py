@@ -12,7 +12,7 @@ the same copy, and eviction, which can come at any time; `Data.lock` orders thos
 through a download, since whoever waits for it needs that download too. Uploads are not waited
 for: the compute stream waits, and the job keeps the source unchanged until it ends.
 
-Lock order: a `Data.lock`, then a `DeviceMemory`'s own. Never two of a kind.
+Lock order: a `Data.lock`, then a `DeviceMemory`'s own or the graph's. Never two of a kind.
 """
 
 from __future__ import annotations
@@ -22,8 +22,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
-
-import attrs
 
 from stardial._data import ON_HOST, Data
 from stardial._errors import DataLostError
@@ -35,6 +33,8 @@ from stardial.profiling._recorder import Recorder
 from stardial.workers._device import Arrays, Block, Device, Upload
 from stardial.workers._job import Staged
 from stardial.workers._pool import Pool
+
+_PREFETCH_SHARE = 0.75  # of the limit
 
 
 def fetch(job: Job) -> None:
@@ -119,12 +119,12 @@ def _unmarked(*copy: object) -> AbstractContextManager[None]:
     return nullcontext()
 
 
-@attrs.define(eq=False)
 class Replica:
-    block: Block
-    users: int = 0
-    """Jobs in flight that use it. Under the memory's lock."""
-    views: dict[Arrays, Any] = attrs.field(factory=dict)
+    def __init__(self, block: Block, users: int = 0) -> None:
+        self.block = block
+        self.users = users
+        """Jobs in flight; while there are any it cannot be evicted."""
+        self.views: dict[Arrays, Any] = {}
 
 
 class DeviceMemory:
@@ -134,6 +134,7 @@ class DeviceMemory:
         self, node: int, device: Device, limit: int, books: Books, recorder: Recorder | None
     ) -> None:
         self.name = node_name(node)
+        self.node = node
         self.bit = 1 << node
         self.device = device
         self.pool = Pool(device, limit)
@@ -142,15 +143,19 @@ class DeviceMemory:
         self._recorder = recorder
         self.around_copy: Callable[[str, str, int], AbstractContextManager[None]] = _unmarked
         """Told the bus, the handle and the bytes."""
-        self._failed = False
+        self.copied: Callable[[int, int, int, int], None] | None = None
+        """Told the two nodes, the bytes and the time."""
+        self._failed = self._prefetching = False
         self._resident: OrderedDict[Data, Replica] = OrderedDict()
         self._in_flight = 0
         self._changes = 0
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._wants_room = False
+        self._changed = threading.Condition(self._lock)
 
     def stage(self, job: Job, arrays: Arrays) -> Staged:
         uploads: list[Upload] = []
-        with self._changed:  # first, so that making room cannot evict the job's own data
+        with self._lock:  # first, so that making room cannot evict the job's own data
             used = {data: self._use(data) for data in job.accesses if data in self._resident}
         try:
             for data in job.accesses:
@@ -167,7 +172,7 @@ class DeviceMemory:
             self._unuse(used)
             self.await_uploads(uploads)  # no job will keep their sources unchanged
             raise
-        with self._changed:
+        with self._lock:
             self._in_flight += 1
         views = [
             [used[data].views[arrays] for data in operand]
@@ -191,11 +196,55 @@ class DeviceMemory:
             if mode & WRITES and (succeeded or (data.valid & self.bit and not self._failed)):
                 with data.lock:
                     _keep_only(data, self)
-        with self._changed:
+        with self._lock:
             for data in job.accesses:
                 self._resident[data].users -= 1
             self._in_flight -= 1
             self._note_change()
+
+    def prefetch(self, data: Data, is_waiting: Callable[[], bool]) -> bool:
+        """Upload for a job that `is_waiting`, and so keeps writers away. False if there is no room.
+
+        It evicts nothing, and leaves room for the jobs that come first.
+        """
+        if self._failed or self.pool.used + data.nbytes > _PREFETCH_SHARE * self.pool.limit:
+            return self._failed
+        with self._lock:
+            self._prefetching = True
+        try:
+            self._prefetch(data, is_waiting)
+        finally:
+            with self._lock:
+                self._prefetching = False
+                self._note_change()
+        return True
+
+    def _prefetch(self, data: Data, is_waiting: Callable[[], bool]) -> None:
+        block = self.pool.take(data.nbytes)
+        with data.lock:
+            if self in data.replicas:
+                self.pool.give(block, data.nbytes)
+                return
+            with self._lock:
+                data.replicas[self] = self._resident[data] = Replica(block)
+                self._resident.move_to_end(data, last=False)  # the first to be evicted, until used
+                self._note_change()
+            # Asked only now: whoever comes after the job will see the replica, and take the lock.
+            if not is_waiting():
+                self._drop_if_idle(data)
+                return
+            _bring_home(data)
+            with self.around_copy(self._upload_bus.name, data.name, data.nbytes):
+                start, end = self.device.prefetch(block, data.array, data.order)
+            self._count(self._upload_bus, data, bool(data.evicted & self.bit), start, end)
+            data.valid |= self.bit
+
+    def write_back(self, data: Data, leaving: bool) -> None:
+        with data.lock:
+            if self in data.replicas and not data.claimed:
+                _bring_home(data)
+                if leaving:
+                    self._drop_if_idle(data)
 
     def lose(self) -> None:
         self._failed = True
@@ -212,19 +261,30 @@ class DeviceMemory:
         replica = data.replicas.pop(self)
         data.valid &= ~self.bit
         self.pool.give(replica.block, data.array.nbytes)
-        with self._changed:
-            del self._resident[data]
+        with self._lock:
+            self._resident.pop(data, None)
             self._note_change()
+
+    def _drop_if_idle(self, data: Data) -> None:
+        """With `data.lock` held."""
+        with self._lock:
+            if self._resident[data].users:
+                return
+            del self._resident[data]  # at once, so that no job begins to use it
+        self.drop(data)
 
     def _count(self, bus: BusAccount, data: Data, eviction: bool, start: int, end: int) -> None:
         nbytes = data.array.nbytes
         bus.count(nbytes, start, end)
+        if self.copied is not None:
+            self.copied(bus.src, bus.dst, nbytes, max(0, end - start))
         if self._recorder is not None and self._books.enabled:
             self._recorder.transfer(bus.src, bus.dst, data.name, nbytes, start, end, eviction)
 
     def _note_change(self) -> None:
         self._changes += 1
-        self._changed.notify()
+        if self._wants_room:
+            self._changed.notify()
 
     def _use(self, data: Data) -> Replica:
         self._resident.move_to_end(data)
@@ -233,14 +293,14 @@ class DeviceMemory:
         return replica
 
     def _unuse(self, used: dict[Data, Replica]) -> None:
-        with self._changed:
+        with self._lock:
             for replica in used.values():
                 replica.users -= 1
 
     def _upload(self, data: Data, replica: Replica, uploads: list[Upload]) -> None:
         with data.lock:
             _bring_home(data)
-            if data.valid:
+            if data.valid and not data.valid & self.bit:
                 if data.array.nbytes:
                     with self.around_copy(self._upload_bus.name, data.name, data.array.nbytes):
                         upload = self.device.upload(replica.block, data.array, data.order)
@@ -251,28 +311,37 @@ class DeviceMemory:
         nbytes = data.array.nbytes
         while True:
             changes = self._changes
+            with self._lock:
+                if data in self._resident:  # it has been prefetched meanwhile
+                    return self._use(data)
             try:
                 replica = Replica(self.pool.take(nbytes), users=1)
                 break
             except MemoryError:
                 pass
-            if self._evict_one():
-                continue
-            with self._changed:
-                if self._changes != changes:
-                    continue
-                if not self._in_flight:
-                    raise MemoryError(
-                        f"{self.name} has no room for handle {data.name!r} ({nbytes:,} bytes), "
-                        f"with nothing left to evict; its limit is {self.pool.limit:,} bytes"
-                    )
-                self._changed.wait()
-        with data.lock, self._changed:
+            if not self._evict_one():
+                self._await_change(changes, data)
+        with data.lock, self._lock:
+            if data in self._resident:
+                self.pool.give(replica.block, nbytes)
+                return self._use(data)
             data.replicas[self] = self._resident[data] = replica
         return replica
 
+    def _await_change(self, seen: int, data: Data) -> None:
+        with self._lock:
+            if self._changes == seen:
+                if not (self._in_flight or self._prefetching):
+                    raise MemoryError(
+                        f"{self.name} has no room for handle {data.name!r} ({data.nbytes:,} bytes)"
+                        f", with nothing left to evict; its limit is {self.pool.limit:,} bytes"
+                    )
+                self._wants_room = True
+                self._changed.wait()
+                self._wants_room = False
+
     def _evict_one(self) -> bool:
-        with self._changed:
+        with self._lock:
             idle = (
                 data
                 for data, replica in self._resident.items()

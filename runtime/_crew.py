@@ -25,10 +25,16 @@ from stardial.workers._kernel_hook import KernelHook
 from stardial.workers._thread import WorkerThread
 
 
+def describe_workers(books: Books) -> tuple[Worker, ...]:
+    cpus = [Worker(n, account.name, "cpu", HOST) for n, account in enumerate(books.cpus)]
+    return *cpus, *(Worker(len(cpus) + n, a.name, "cuda", 1 + n) for n, a in enumerate(books.gpus))
+
+
 class Crew:
     def __init__(
         self,
         settings: Settings,
+        workers: Sequence[Worker],
         devices: Sequence[Device],
         books: Books,
         dispatcher: Dispatcher,
@@ -53,7 +59,7 @@ class Crew:
                 self._ranges = Ranges(books.complaints)
         fetch = _coherence.fetch if devices else None
         for account in books.cpus:
-            worker = Worker(len(self.threads), account.name, "cpu", HOST)
+            worker = workers[len(self.threads)]
             bell = sleepers.bells[worker.id]
             hooks = self._hooks(worker)
             self.threads.append(CpuWorker(worker, account, dispatcher, bell, hooks, fetch))
@@ -62,7 +68,7 @@ class Crew:
             memory = DeviceMemory(node, device, limit, books, recorder)
             if self._ranges is not None:
                 memory.around_copy = self._ranges.around_copy
-            worker = Worker(len(self.threads), account.name, "cuda", node)
+            worker = workers[len(self.threads)]
             bell = sleepers.bells[worker.id]
             self.memories.append(memory)
             watch = PreemptionWatch(account, settings.preemption, device.probes, books.complaints)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final
 
 from stardial._errors import DependencyError
 from stardial.workers._device import Array, Order
@@ -15,12 +15,13 @@ ON_HOST: Final = 1
 """`Data.valid` has bit n set if memory node n holds the current contents."""
 
 
-class Poison(NamedTuple):
+class Poison:
     """The failure at the root of a chain of failures."""
 
-    task: str
-    cause: BaseException
-    cancelled: bool
+    def __init__(self, task: str, cause: BaseException, cancelled: bool) -> None:
+        self.task = task
+        self.cause = cause
+        self.cancelled = cancelled
 
     def error(self, user: str, needed: str) -> DependencyError:
         fate = "was cancelled" if self.cancelled else f"failed with {brief(self.cause)}"
@@ -38,26 +39,6 @@ def brief(error: BaseException) -> str:
 class Data:
     """Tasks refer to this and not to its `Handle`, so that the handle's end can be noticed."""
 
-    __slots__ = (
-        "array",
-        "children",
-        "claimed",
-        "evicted",
-        "history",
-        "lock",
-        "lost",
-        "name",
-        "order",
-        "poison",
-        "readers",
-        "readonly",
-        "replicas",
-        "unusable",
-        "valid",
-        "writeable",
-        "writer",
-    )
-
     def __init__(self, array: Array, name: str, order: Order, valid: int) -> None:
         self.array = array
         self.readonly = array.view()
@@ -65,6 +46,9 @@ class Data:
         self.writeable = array.flags.writeable
         self.name = name
         self.order = order
+        self.nbytes: int = array.nbytes
+        self.shapes = f"{array.dtype.str[1:]}{list(array.shape)}"
+        """For performance models."""
 
         # Under the graph's lock.
         self.writer: Node | None = None
@@ -77,6 +61,10 @@ class Data:
         self.children: list[Data] = []
         self.history = [0]
         """For the trace; see _tracing.py."""
+        self.written_by = 0
+        """For `lws`: the bit of the worker that was last given a job that writes it."""
+        self.gpu_uses = self.gpu_writes = 0
+        """For `dmda`: the unfinished jobs that a GPU could run."""
 
         # Under `lock`.
         self.lock = threading.Lock()

@@ -8,7 +8,7 @@ from typing import Any
 
 from stardial._graph import Graph
 from stardial._nodes import READY, RUNNING, Job, Node
-from stardial._schedulers import Scheduler
+from stardial._scheduling.policy import Policy
 from stardial._sleepers import Sleepers
 from stardial.profiling._clock import Clock
 from stardial.profiling._states import CALLBACK, OVERHEAD
@@ -24,9 +24,7 @@ class Dispatcher:
     turn, and from then on every task costs context switches.
     """
 
-    def __init__(
-        self, graph: Graph, scheduler: Scheduler, sleepers: Sleepers, clock: Clock
-    ) -> None:
+    def __init__(self, graph: Graph, scheduler: Policy, sleepers: Sleepers, clock: Clock) -> None:
         self.bits: dict[int, int] = {}
         """The bit of each of the runtime's own threads, by thread id."""
         self.running: dict[int, Node | None] = {}
@@ -82,6 +80,8 @@ class Dispatcher:
             owed: Sequence[Job] = ()
             if graph.owed:
                 owed, taker = graph.take_owed(), 0
+            if self._scheduler.follows:  # what it has learnt may give a sleeper work
+                ready = max(1, ready)
             if ready > taker:
                 self._sleepers.wake(self._scheduler.takers(), ready - taker)
             return owed
@@ -94,7 +94,7 @@ class Dispatcher:
             if others and not self._graph.cancelling:
                 job.mask, job.state = others, READY
                 self._scheduler.push(job)
-                self._sleepers.wake(others, 1)
+                self._sleepers.wake(self._scheduler.takers(), 1)
                 return ()
         return self.finish(job, None, error, 0)
 

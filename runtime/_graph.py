@@ -36,7 +36,7 @@ from stardial._nodes import (
     Node,
     Step,
 )
-from stardial._schedulers import Scheduler
+from stardial._scheduling.policy import Policy
 from stardial._sleepers import Sleepers
 from stardial.profiling._errors import StardialError
 from stardial.profiling._profiler import Books
@@ -60,7 +60,7 @@ class Listener(Protocol):
 class Graph:
     """Every method but `submit` and `abandon` is called with `lock` held."""
 
-    def __init__(self, scheduler: Scheduler, sleepers: Sleepers, books: Books) -> None:
+    def __init__(self, scheduler: Policy, sleepers: Sleepers, books: Books) -> None:
         self.lock = threading.Lock()
         self.active: dict[Node, None] = {}
         """What `wait_all` waits for: jobs, until their callbacks have run, and chores."""
@@ -100,6 +100,8 @@ class Graph:
             job.submitted = self.clock() if self._books.enabled else None
             if listener is not None and (job.accesses or job.inputs):
                 listener.entered(job)
+            if self._scheduler.follows:
+                self._scheduler.submitted(job)
             try:
                 self._enter(job)
             except BaseException:
@@ -137,7 +139,7 @@ class Graph:
             if not self._start_job(job):
                 self.settle(job)
             elif self._sleepers.mask & job.mask:
-                self._sleepers.wake(job.mask, 1)
+                self._sleepers.wake(self._scheduler.takers() & job.mask, 1)
 
     def settle(self, node: Node) -> int:
         """Take a node out of the graph, with all that it dooms. Returns the jobs made ready."""
@@ -152,6 +154,8 @@ class Graph:
                         data.writer = None
                 elif node in data.readers:
                     del data.readers[node]
+            if self._scheduler.follows and type(node) is Job:
+                self._scheduler.finished(node)
             node.state = SETTLED
             node.accesses = NO_ACCESSES
             if node.successors is not None:
@@ -176,8 +180,13 @@ class Graph:
             node = doomed.pop()
 
     def settle_and_wake(self, node: Node) -> None:
-        if ready := self.settle(node):
+        if ready := self.settle(node) + self._scheduler.follows:
             self._sleepers.wake(self._scheduler.takers(), ready)
+
+    def tick(self, elapsed: float) -> None:
+        if self.active:
+            self._scheduler.tick(elapsed)
+            self._sleepers.wake(self._scheduler.takers(), 1)
 
     def fail(self, job: Job, error: BaseException, poison: Poison | None = None) -> None:
         job.error = error

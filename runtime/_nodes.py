@@ -7,6 +7,7 @@ from queue import SimpleQueue
 from typing import Any, Final, TypeAlias
 
 from stardial._data import Data, Poison
+from stardial._scheduling.models import Case
 from stardial.profiling._kernels.records import Launch
 from stardial.profiling._probes.counters import Counts
 from stardial.workers._job import CudaBody, Timing
@@ -17,7 +18,7 @@ RUNNING: Final = 2
 SETTLED: Final = 3
 """Out of the graph: its data and its successors are released."""
 
-Accesses: TypeAlias = Mapping[Data, int]
+Accesses: TypeAlias = dict[Data, int]
 Operands: TypeAlias = Sequence[Data | list[Data]]
 NO_ACCESSES: Final[Accesses] = {}
 
@@ -26,16 +27,9 @@ class Node:
     """All fields are under the graph's lock."""
 
     __slots__ = (
-        "accesses",
-        "bells",
-        "blockers",
-        "done",
-        "follows",
-        "mask",
-        "number",
-        "state",
+        "accesses", "bells", "blockers", "done", "follows", "mask", "number", "state",
         "successors",
-    )
+    )  # fmt: skip
 
     number: int
     """Its place in the order, given by the graph."""
@@ -57,8 +51,6 @@ class Node:
 class Step(Node):
     """A node that is no task. For the trace, it has a `kind`, and its data's name as `label`."""
 
-    __slots__ = ("kind", "label", "ready", "submitted")
-
     # Set by the graph.
     submitted: int
     ready: int
@@ -72,8 +64,6 @@ class Step(Node):
 class Acquire(Step):
     """A user's thread takes its turn, and holds it until it lets go."""
 
-    __slots__ = ("abandoned", "thread")
-
     def __init__(self, label: str, accesses: Accesses, thread: int) -> None:
         super().__init__("acquire", label, accesses)
         self.thread = thread
@@ -82,8 +72,6 @@ class Acquire(Step):
 
 class Chore(Step):
     """A step of the runtime's own. It runs on the steward's thread if it `is_slow` by its turn."""
-
-    __slots__ = ("is_slow", "run")
 
     def __init__(
         self,
@@ -102,29 +90,11 @@ class Job(Node):
     """The inside of a `Task`. Times are raw integers; a `TaskInfo` is built only if it is read."""
 
     __slots__ = (
-        "args",
-        "body",
-        "callbacks",
-        "called",
-        "counts",
-        "cuda",
-        "error",
-        "flops",
-        "inputs",
-        "instrumented",
-        "kwargs",
-        "launches",
-        "name",
-        "operands",
-        "poison",
-        "priority",
-        "push_end",
-        "push_start",
-        "released",
-        "result",
-        "submitted",
-        "timing",
-    )
+        "args", "body", "callbacks", "called", "case", "cost", "counted", "counts", "cuda",
+        "error", "flops", "inputs", "instrumented", "kwargs", "launches", "name", "operands",
+        "place", "poison", "priority", "push_end", "push_start", "released", "result",
+        "submitted", "timing", "tried",
+    )  # fmt: skip
 
     submitted: int | None
     """Set by the graph; `None` if profiling was off."""
@@ -158,6 +128,12 @@ class Job(Node):
         self.error: BaseException | None = None
         self.poison: Poison | None = None
         self.callbacks: list[Callable[[], object]] | None = None
+        self.case: Case | None = None
+        """Its entry in the performance models. This and the next four are the scheduler's."""
+        self.tried: Case | None = None
+        self.cost = 0.0
+        self.place = -1
+        self.counted = False
         self.push_start: int | None = None
         self.push_end: int | None = None
         self.timing: Timing | None = None

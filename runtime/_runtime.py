@@ -15,19 +15,22 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
+import attrs
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from stardial import _settings, _stats
 from stardial._binding import Binder
-from stardial._crew import Crew
+from stardial._crew import Crew, describe_workers
 from stardial._data import ON_HOST, Data
 from stardial._dispatch import Dispatcher
 from stardial._errors import DeadlockError
 from stardial._executor import Executor
 from stardial._graph import Graph
 from stardial._handle import Handle
-from stardial._schedulers import SCHEDULERS
+from stardial._mover import Movers
+from stardial._scheduling import choice
+from stardial._scheduling.custom import Scheduler
 from stardial._sleepers import Sleepers
 from stardial._store import Store
 from stardial._task import Engine, Task
@@ -52,7 +55,8 @@ class Runtime:
     Args:
         ncpu: CPU workers; by default one for each core that no CUDA worker takes.
         ncuda: CUDA workers, one per GPU; by default all GPUs.
-        sched: `"prio"` (the default), or `"eager"`, which ignores priorities.
+        sched: `"dmda"` (the default with a GPU), `"prio"` (without), `"lws"`, `"eager"`, or a
+            `Scheduler` of your own.
         profiling: whether the accounts start enabled.
         limit_cuda_mem: the MiB of each GPU that data may take; at most, and by default, 90% of
             what is free.
@@ -71,7 +75,7 @@ class Runtime:
         ncpu: int | None = None,
         ncuda: int | None = None,
         *,
-        sched: str | None = None,
+        sched: str | Scheduler | None = None,
         profiling: bool | None = None,
         limit_cuda_mem: int | None = None,
         preemption: Literal["auto", "on", "off"] | bool | None = None,
@@ -107,24 +111,35 @@ class Runtime:
         self._summaries = settings.summaries
         self._books = books = Books(ncpu, len(devices), clock, settings.profiling)
         self._profiler = Profiler(books)
-        scheduler, sleepers = SCHEDULERS[settings.sched](), Sleepers(len(books.workers))
+        settings = attrs.evolve(
+            settings, sched=(sched := settings.sched or choice.default(len(devices)))
+        )
+        sleepers, self._movers = Sleepers(len(books.workers)), Movers(ncpu)
+        self._workers = workers = describe_workers(books)
+        names = [device.name for device in devices]
+        scheduler, self._models = choice.make(sched, workers, names, books, sleepers, self._movers)
         self._graph = graph = Graph(scheduler, sleepers, books)
         graph.counted = settings.counters
         dispatcher = Dispatcher(graph, scheduler, sleepers, clock)
         self._engine = Engine(graph, dispatcher, Waits(graph, dispatcher))
-        self._crew = Crew(settings, devices, books, dispatcher, sleepers, recorder)
+        self._crew = Crew(settings, workers, devices, books, dispatcher, sleepers, recorder)
         self._store = Store(*self._engine, tuple(self._crew.memories))
-        self._bind = Binder(self._engine, self._store, ncpu, self._crew.memories).bind
+        memories = self._crew.memories
+        self._bind = Binder(self._engine, self._store, ncpu, memories, self._models).bind
         self._unnamed = itertools.count()
         self._stopping = threading.Lock()
         self._stopped = False
         self._child_exit: Any = None
         try:
-            self._store.start(steward_id=len(books.workers))
+            self._store.start(len(workers), ticks=sched == "dmda" and len(devices) + bool(ncpu) > 1)
+            for memory in memories:
+                memory.copied = None if self._models is None else self._models.copied
+            if sched == "dmda":
+                self._movers.start(memories, graph.lock)
             self._crew.start()
             if recorder is not None:
                 graph.listener = Tracer(recorder, books, graph.next_number)
-                recorder.start(books, [device.name for device in devices], settings.recorded())
+                recorder.start(books, names, settings.recorded())
         except BaseException:
             self._summaries = {}
             self._stop()
@@ -138,7 +153,7 @@ class Runtime:
     @property
     def workers(self) -> tuple[Worker, ...]:
         """The CPU workers, then the CUDA workers. A worker's `id` is its place here."""
-        return tuple(thread.worker for thread in self._crew.threads)
+        return self._workers
 
     @property
     def profiler(self) -> Profiler:
@@ -259,6 +274,7 @@ class Runtime:
             if self._stopped:
                 return
             self._crew.stop()
+            self._movers.stop()
             self._store.stop()
             self._crew.release_devices()
             self._books.close()
@@ -266,6 +282,8 @@ class Runtime:
             if self._recorder is not None:
                 self._graph.listener = None
                 self._recorder.close()
+            if self._models is not None:
+                self._models.save()
             self._stopped = True
             _live.pop(self, None)
             atexit.unregister(self._at_exit)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import attrs
 
-from stardial import _schedulers
+from stardial._scheduling import choice
+from stardial._scheduling.custom import Scheduler
 from stardial.profiling import _current, _environment
 from stardial.profiling._environment import names_in
 from stardial.profiling._kernels import conf, figures
@@ -24,7 +25,7 @@ _PROBE_SHARE = 0.01
 class Settings:
     ncpu: int | None
     ncuda: int | None
-    sched: str
+    sched: str | Scheduler | None
     profiling: bool
     limit_cuda_mem: int | None
     """Bytes."""
@@ -40,14 +41,15 @@ class Settings:
 
     def recorded(self) -> dict[str, object]:
         """What a profile keeps."""
-        names = ("ncpu", "ncuda", "sched", "limit_cuda_mem", "preemption", "probes", "counters")
-        return {name: getattr(self, name) for name in names}
+        names = ("ncpu", "ncuda", "limit_cuda_mem", "preemption", "probes", "counters")
+        sched = self.sched if isinstance(self.sched, str) else type(self.sched).__name__
+        return {name: getattr(self, name) for name in names} | {"sched": sched}
 
 
 def resolve(
     ncpu: int | None,
     ncuda: int | None,
-    sched: str | None,
+    sched: str | Scheduler | None,
     profiling: bool | None,
     limit_cuda_mem: int | None,
     preemption: str | bool | None,
@@ -71,7 +73,7 @@ def resolve(
     return Settings(
         ncpu=ncpu,
         ncuda=_count("ncuda", ncuda, 0),
-        sched=_choice("sched", sched, _schedulers.SCHEDULERS) or _schedulers.DEFAULT,
+        sched=sched if isinstance(sched, Scheduler) else _choice("sched", sched, choice.NAMES),
         profiling=_current.default_status() if profiling is None else bool(profiling),
         limit_cuda_mem=None if mebibytes is None else mebibytes << 20,
         preemption=_preemption(preemption),

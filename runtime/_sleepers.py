@@ -12,12 +12,14 @@ class Sleepers:
     def __init__(self, workers: int) -> None:
         self.bells: list[SimpleQueue[None]] = [SimpleQueue() for _ in range(workers)]
         self.mask = (1 << workers) - 1
+        self.preferred = 0
+        """Those to wake before the others."""
         self.steward_bit = 1 << workers
 
     def wake(self, among: int, count: int) -> None:
         """Wake up to `count`, highest id first: GPUs before CPUs, and warm threads again."""
         while count > 0 and (candidates := self.mask & among):
-            worker = candidates.bit_length() - 1
+            worker = (candidates & self.preferred or candidates).bit_length() - 1
             self.bells[worker].put(None)
             self.mask ^= 1 << worker
             count -= 1

@@ -9,6 +9,7 @@ import gc
 import logging
 import threading
 from collections.abc import Iterator, Sequence
+from queue import Empty
 
 from stardial import _coherence, _partition
 from stardial._coherence import DeviceMemory
@@ -25,6 +26,7 @@ from stardial.workers._device import Array
 
 _log = logging.getLogger("stardial")
 
+_TICK = 0.05  # seconds
 _PARTITIONED = "is partitioned; use its parts, or call unpartition() first"
 _UNPARTITIONED = "was a part of a partition that has ended; use the parent, or partition it again"
 _UNREGISTERED = "has been unregistered"
@@ -42,7 +44,9 @@ class Store:
         self._registry = Registry(graph.chores.put)
         self._steward = threading.Thread(target=self._serve, name="stardial steward", daemon=True)
 
-    def start(self, steward_id: int) -> None:
+    def start(self, steward_id: int, ticks: bool) -> None:
+        """With `ticks`, the steward also tells the scheduler that time passes."""
+        self._tick = _TICK if ticks else None
         self._steward_id = steward_id
         self._steward.start()
 
@@ -106,7 +110,9 @@ class Store:
             if self._graph.closed is not None and data.unusable == _PARTITIONED:
                 return
         try:
-            with self._turn([data], READS | WRITES, None, data.name, _UNREGISTERED):
+            with self._turn(
+                [data], WRITES if discard else READS | WRITES, None, data.name, _UNREGISTERED
+            ):
                 _coherence.vacate(data, discard)
         except DataLostError:
             self._forget(data)
@@ -212,9 +218,19 @@ class Store:
         if self._graph.closed is not None:
             raise ShutDownError(f"cannot {what}: {self._graph.closed}")
 
+    def _next(self) -> Chore | Entry | None:
+        while True:
+            try:
+                item: Chore | Entry | None = self._graph.chores.get(timeout=self._tick)
+            except Empty:
+                with self._graph.lock:
+                    self._graph.tick(1e9 * _TICK)
+            else:
+                return item
+
     def _serve(self) -> None:
         self._dispatcher.enlist(self._steward_id)
-        while (item := self._graph.chores.get()) is not None:
+        while (item := self._next()) is not None:
             if isinstance(item, Chore):
                 item.run()
                 # Without a GIL, an object that this thread made is not freed while it sleeps.

@@ -36,11 +36,12 @@ def backend(request):
 
 
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch):
+def isolated(monkeypatch, tmp_path_factory):
     """No setting comes in from outside, and no runtime or closed gate is left behind."""
     for name in list(os.environ):
         if name.startswith(("STARDIAL_", "STARPU_", "ONEAGENT_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("STARDIAL_HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setattr(_current, "_newest", None)
     monkeypatch.setattr(_current, "_default", None)
     yield
@@ -50,7 +51,7 @@ def isolated(monkeypatch):
         runtime._close(cancel_pending=True)
 
 
-@pytest.fixture(params=["prio", "eager"])
+@pytest.fixture(params=["prio", "eager", "lws", "dmda"])
 def rt(request):
     """Two CPU workers. The test fails if it leaves a failure unretrieved."""
     runtime = sd.Runtime(ncpu=2, ncuda=0, sched=request.param, profiling=True)

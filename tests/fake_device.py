@@ -125,6 +125,7 @@ class FakeDevice:
         self.allocated = self.peak = self.allocations = self.adopted = 0
         self.closed = False
         self.stream, self.uploads, self.downloads = (FakeStream(self) for _ in range(3))
+        self.prefetches = FakeStream(self)
         self.sentinel, self.neighbours = FakeSentinel(), FakeNeighbours()
         self.probes = Probes(
             self.sentinel.make,
@@ -167,6 +168,11 @@ class FakeDevice:
         self.stream.enqueue(end.passed.wait)
         return Upload(start, end)
 
+    def prefetch(self, block, host, order):
+        start = self.prefetches.mark()
+        self.prefetches.enqueue(np.copyto, self.view(block, host, order), host)
+        return self.wait(start), self.wait(self.prefetches.mark())
+
     def download(self, block, host, order):
         start = self.downloads.mark()
         self.downloads.enqueue(np.copyto, host, self.view(block, host, order))
@@ -179,6 +185,9 @@ class FakeDevice:
         self._check()
         return self.stream.mark()
 
+    def passed(self, mark):
+        return mark.passed.is_set()
+
     def wait(self, mark):
         mark.passed.wait()
         if mark.time is None:
@@ -187,7 +196,7 @@ class FakeDevice:
 
     def close(self):
         self.closed = True
-        for stream in (self.stream, self.uploads, self.downloads):
+        for stream in (self.stream, self.uploads, self.downloads, self.prefetches):
             stream.close()
 
     def _check(self):

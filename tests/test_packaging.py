@@ -12,9 +12,9 @@ def wheel(tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
     for name in FOLDERS:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+    for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    done = python("-m", "build", "--wheel", "--no-isolation", source)
+    done = python("-m", "build", "--wheel", "--no-isolation", source, STARDIAL_COMPILE="0")
     assert done.returncode == 0, done.stdout + done.stderr
     return next(source.glob("dist/*.whl"))
 

@@ -41,7 +41,7 @@ def test_the_gpu_settings(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "value"),
     [("STARPU_PROFILING", "maybe"), ("STARDIAL_BUS_STATS", "1.5"), ("STARPU_NCPU", "-1"),
-     ("STARDIAL_NCUDA", "two"), ("STARPU_SCHED", "dmda"), ("STARDIAL_LIMIT_CUDA_MEM", "0"),
+     ("STARDIAL_NCUDA", "two"), ("STARPU_SCHED", "heft"), ("STARDIAL_LIMIT_CUDA_MEM", "0"),
      ("STARDIAL_PREEMPTION", "always")],
 )  # fmt: skip
 def test_a_bad_variable_is_named(monkeypatch, name, value):
@@ -56,7 +56,7 @@ def test_a_bad_variable_is_named(monkeypatch, name, value):
         ({"ncpu": -1}, ValueError, "ncpu must be at least 0"),
         ({"ncpu": 10**6}, ValueError, "at most 4096"),
         ({"ncpu": 1.5}, TypeError, "whole number"),
-        ({"sched": "best"}, ValueError, "eager, prio"),
+        ({"sched": "best"}, ValueError, "dmda, eager, lws, prio"),
         ({"preemption": "yes"}, ValueError, "auto, on, off"),
         ({"profiling": "off"}, TypeError, "True, False"),
         ({"clock": lambda: 0.5}, TypeError, "integer nanoseconds"),

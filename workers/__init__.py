@@ -1,5 +1,5 @@
 """The threads that run tasks on CPU cores and GPUs, and the GPUs' memory and streams."""
 
-from stardial.workers._thread import Worker, current_stream
+from stardial.workers._worker import Worker, current_stream
 
 __all__ = ["Worker", "current_stream"]

@@ -10,7 +10,8 @@ from stardial.profiling._states import EXECUTING, OVERHEAD, SCHEDULING, SLEEPING
 from stardial.workers import _blas
 from stardial.workers._hooks import Hooks
 from stardial.workers._job import SPENT, UNKNOWN, Feed, J
-from stardial.workers._thread import Worker, WorkerThread
+from stardial.workers._thread import WorkerThread
+from stardial.workers._worker import Worker
 
 # The CPU clock tells a body that computes from one that waits for the GIL, at 1 us a reading.
 _WORTH_A_CPU_READING_NS = 100_000

@@ -1,19 +1,21 @@
 """A worker that feeds one GPU.
 
-It has two threads. The worker's own takes a job, starts its uploads, and calls its body between
-two marks on the compute stream; then it takes the next, so that the next job's copies overlap this
-one's kernels. The second thread waits for each job's end mark, settles the account and finishes
-the job. A body that compiles or synchronises therefore never holds up the tasks that were waiting
-for an earlier one. Callbacks go back to the first thread, whose time the account follows.
+The worker's thread takes a job, starts its uploads, and calls its body between two marks on the
+compute stream; then it takes the next, so that the next job's copies overlap this one's kernels.
+Between jobs it *lands* those that the device has finished: it settles the account and ends them.
+
+A second thread lands them while the first sleeps, or is held up in a body that compiles or
+synchronises. It keeps out of the way otherwise, since each passing of the GIL between the two would
+cost more than a launch. Callbacks always run on the first, whose time the account follows.
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
-from queue import SimpleQueue
-from typing import Any, Generic
+from queue import Empty, SimpleQueue
+from typing import Any, Final, Generic
 
-import attrs
 import numpy as np
 
 from stardial.profiling._device_account import DeviceAccount, Span
@@ -23,30 +25,33 @@ from stardial.profiling._states import OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.workers._device import Device, Mark, Upload
 from stardial.workers._hooks import Hooks
 from stardial.workers._job import SPENT, UNKNOWN, CudaBody, Feed, J, Residence
-from stardial.workers._thread import Worker, WorkerThread, current
+from stardial.workers._thread import WorkerThread
+from stardial.workers._worker import Worker, current
 
-_DEPTH = 4
+_DEPTH: Final = 4
 """Jobs in flight. More would hide no more latency, and would keep work from the other workers."""
+_LINGER = 0.0002  # seconds
+_LOOK_EVERY = 0.002
 
 
-@attrs.define
 class _Flight(Generic[J]):
     """A job between its launch and its end."""
 
-    job: J
-    phases: tuple[int, int, int]  # pop start, pop end, staged
-    uploads: Sequence[Upload]
-    flops: float
-    result: Any = None
-    error: BaseException | None = None
-    start: Mark = None
-    end: Mark = None
-    receipt: Any = None
+    def __init__(
+        self, job: J, phases: tuple[int, int, int], uploads: Sequence[Upload], flops: float
+    ) -> None:
+        self.job = job
+        self.phases = phases  # pop start, pop end, staged
+        self.uploads = uploads
+        self.flops = flops
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.start: Mark = None
+        self.end: Mark = None
+        self.receipt: Any = None
 
 
 class CudaWorker(WorkerThread[J]):
-    _account: DeviceAccount
-
     def __init__(
         self,
         worker: Worker,
@@ -59,16 +64,20 @@ class CudaWorker(WorkerThread[J]):
         watch: PreemptionWatch,
     ) -> None:
         super().__init__(worker, account, feed, bell, hooks)
+        self._timeline = account
         self._device = device
         self._residence = residence
         self._watch = watch
-        self._flights: SimpleQueue[_Flight[J] | None] = SimpleQueue()
-        self._room = threading.Lock()
-        self._in_flight = 0
+        self._flights: deque[_Flight[J]] = deque()
+        self._landing = threading.Lock()
+        self._nudges: SimpleQueue[bool] = SimpleQueue()
+        self._asleep = True
+        self._held_up = False
+        """Whether the worker has launched nothing since the other thread last looked."""
         self._owed: deque[Sequence[J]] = deque()
         self._fault: DeviceError | None = None
         self._lander = threading.Thread(
-            target=self._land_all, name=f"stardial {worker.name} completion", daemon=True
+            target=self._stand_in, name=f"stardial {worker.name} completion", daemon=True
         )
 
     def start(self) -> None:
@@ -77,7 +86,7 @@ class CudaWorker(WorkerThread[J]):
 
     def stop(self) -> None:
         super().stop()
-        self._flights.put(None)
+        self._nudges.put(False)
         if self._lander.is_alive():
             self._lander.join()
         self._watch.close()
@@ -86,41 +95,66 @@ class CudaWorker(WorkerThread[J]):
 
     def _serve(self) -> None:
         self._device.activate()
-        switch = self._account.switch
+        self._wake()
         while not self._stopping:
             if self._owed:
-                self._feed.call_back(self._owed.popleft(), switch)
-            elif self._is_full() or not self._launch_next():
-                switch(SLEEPING)
-                self._bell.get()
+                self._feed.call_back(self._owed.popleft(), self._account.switch)
+            elif self._flights and self._land_oldest(wait=False):
+                pass
+            elif len(self._flights) >= _DEPTH:
+                self._account.switch(SLEEPING)
+                self._land_oldest(wait=True)
+            elif not self._launch_next():
+                self._account.switch(SLEEPING)
+                if not self._linger():
+                    self._sleep()
+        self._account.switch(SLEEPING)
 
-    def _is_full(self) -> bool:
-        with self._room:
-            return self._in_flight == _DEPTH
+    def _linger(self) -> bool:
+        """Watch a brief kernel to its end, rather than wake the other thread and be woken by it."""
+        deadline = time.monotonic() + _LINGER
+        while self._flights and self._bell.empty() and time.monotonic() < deadline:
+            if self._land_oldest(wait=False):
+                return True
+        return False
+
+    def _sleep(self) -> None:
+        if self._bell.empty():
+            self._asleep = True
+            self._nudges.put(True)
+            self._bell.get()
+            self._wake()
+        else:
+            self._bell.get()
+
+    def _wake(self) -> None:
+        self._asleep = self._held_up = False
+        self._nudges.put(True)
 
     def _launch_next(self) -> bool:
-        switch = self._account.switch
-        pop_start = switch(SCHEDULING)
+        pop_start = self._account.switch(SCHEDULING)
         job = self._feed.take(self.worker.id)
         if job is None:
             return False
         assert job.cuda is not None
-        pop_end = switch(WAITING)
+        pop_end = self._account.switch(WAITING)
         try:
             if self._fault is not None:
                 raise _failure(f"{self.worker.name} failed earlier", self._fault)
             args, uploads = self._residence.stage(job, job.cuda.arrays)
         except Exception as error:
-            switch(OVERHEAD)
+            self._account.switch(OVERHEAD)
             self._owe(self._feed.hand_back(job, self.worker.id, error))
             return True
         flight = _Flight(
-            job, (pop_start, pop_end, switch(OVERHEAD)), uploads, self._flops(job, args)
+            job,
+            (pop_start, pop_end, self._account.switch(OVERHEAD)),
+            uploads,
+            self._flops(job, args),
         )
         self._launch(flight, job.cuda, args)
-        with self._room:
-            self._in_flight += 1
-        self._flights.put(flight)
+        self._flights.append(flight)
+        self._held_up = False
         return True
 
     def _launch(self, flight: _Flight[J], body: CudaBody, args: Sequence[Any]) -> None:
@@ -130,7 +164,7 @@ class CudaWorker(WorkerThread[J]):
         watched = not flight.job.instrumented  # a sentinel would be measured with its kernels
         if watched:
             self._watch.open(flight.uploads[-1].end if flight.uploads else None)
-        self._account.begin_body()
+        self._timeline.begin_body()
         current.stream = device.stream
         try:
             with device.scope(body.arrays):
@@ -142,7 +176,7 @@ class CudaWorker(WorkerThread[J]):
         except BaseException as error:
             flight.error = explained(error)
         current.stream = None
-        self._account.end_body()
+        self._timeline.end_body()
         flight.receipt = self._watch.seal() if watched else None
         if self._hooks is not None:
             self._hooks.after(flight.job)
@@ -152,15 +186,36 @@ class CudaWorker(WorkerThread[J]):
             self._owed.append(jobs)
             self._bell.put(None)
 
-    # The completion thread.
+    # Either thread.
 
-    def _land_all(self) -> None:
+    def _stand_in(self) -> None:
         self._device.activate()
-        while (flight := self._flights.get()) is not None:
-            self._land(flight)
-            del flight  # an idle thread keeps nothing alive
+        while True:
+            try:
+                if not self._nudges.get(timeout=None if self._asleep else _LOOK_EVERY):
+                    return
+            except Empty:
+                pass
+            while self._flights and (self._asleep or self._held_up):
+                if not self._land_oldest(wait=True, by_worker=False):
+                    break
+            self._held_up = True
 
-    def _land(self, flight: _Flight[J]) -> None:
+    def _land_oldest(self, wait: bool, by_worker: bool = True) -> bool:
+        if not self._landing.acquire(wait):
+            return False
+        try:
+            if len(self._flights) < (_DEPTH if wait and by_worker else 1):
+                return False  # the other thread was first
+            flight = self._flights[0]
+            if not (wait or flight.end is None or self._device.passed(flight.end)):
+                return False
+            self._land(flight, by_worker)
+            return True
+        finally:
+            self._landing.release()
+
+    def _land(self, flight: _Flight[J], by_worker: bool) -> None:
         job, error = flight.job, flight.error
         try:
             span = self._await(flight)
@@ -173,24 +228,26 @@ class CudaWorker(WorkerThread[J]):
                 self._residence.lose()
             span, gaps = Span(flight.phases[-1], _FOR_EVER), None
 
+        if by_worker:
+            self._account.switch(OVERHEAD)
         flops = flight.flops if error is None else 0.0
-        span, now = self._account.confirm(span._replace(gaps=gaps or ()), flops)
-        preempted = UNKNOWN if gaps is None else sum(end - start for start, end in span.gaps)
+        span.gaps = gaps or ()
+        span, now = self._timeline.confirm(span, flops)
+        preempted = UNKNOWN if gaps is None else sum([end - start for start, end in span.gaps])
         pop_start, pop_end, staged = flight.phases
         staged = max(staged, span.data_ready or staged)
-        ran = span.start, span.end, now, preempted, flops, UNKNOWN
-        job.timing = (self.worker.id, pop_start, pop_end, staged, *ran)
+        # fmt: off
+        job.timing = (self.worker.id, pop_start, pop_end, staged, span.start, span.end, now,
+                      preempted, flops, UNKNOWN)
+        # fmt: on
         job.body, job.args, job.kwargs, job.cuda = SPENT  # only now is the device done with them
         self._residence.release(job, error is None)
-        self._owe(self._feed.finish(job, flight.result, error, 0))
-        with self._room:
-            if self._in_flight == _DEPTH:
-                self._bell.put(None)
-            self._in_flight -= 1
+        self._flights.popleft()
+        self._owe(self._feed.finish(job, flight.result, error, int(by_worker)))
 
     def _await(self, flight: _Flight[J]) -> Span:
         wait = self._device.wait
-        data_ready = self._residence.await_uploads(flight.uploads)
+        data_ready = self._residence.await_uploads(flight.uploads) if flight.uploads else None
         if flight.end is None:  # the body never ran, or the stream no longer takes marks
             now = wait(self._device.mark())
             return Span(now, now, (), data_ready)

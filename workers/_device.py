@@ -27,7 +27,7 @@ class Upload(NamedTuple):
 
 
 class Device(Protocol):
-    """`wait` is called on the worker's second thread; `download`, `adopt` and `disown` on any."""
+    """`wait`, `download`, `allocate`, `adopt` and `disown` are called on any thread."""
 
     name: str
     uuid: str | None
@@ -62,6 +62,9 @@ class Device(Protocol):
     def upload(self, block: Block, host: Array, order: Order) -> Upload:
         """Start a copy on the upload stream. Later work on the compute stream waits for it."""
 
+    def prefetch(self, block: Block, host: Array, order: Order) -> Interval:
+        """Upload on a stream of its own, and wait for that alone. For one thread."""
+
     def download(self, block: Block, host: Array, order: Order) -> Interval:
         """Copy on the download stream, and wait for that alone."""
 
@@ -70,6 +73,9 @@ class Device(Protocol):
 
     def mark(self) -> Mark:
         """The present end of the compute stream."""
+
+    def passed(self, mark: Mark) -> bool:
+        """Whether `wait` would return, or raise, at once."""
 
     def wait(self, mark: Mark) -> int:
         """Wait until the device passes the mark, and return when it did, on the host clock."""

@@ -17,6 +17,8 @@ from stardial.workers._copies import Downloads, Uploads
 from stardial.workers._device import Array, Arrays, Order, Upload
 from stardial.workers._events import Events
 
+_NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
+_NO_SCOPE = contextlib.nullcontext()
 _SHARE = 0.9  # of the free memory; the rest is for bodies' temporaries and libraries' workspaces
 
 # A compute stream is never destroyed: a device array that a body returned may be bound to it.
@@ -43,8 +45,8 @@ class Gpu:
             self._compute = compute
             self.stream = _numba.wrap_stream(int(compute))
             self._events = Events(clock)
-            self._uploads = Uploads(self._events)
-            self._downloads = Downloads(self._events)
+            self._uploads, self._prefetches = (Uploads(context, self._events) for _ in range(2))
+            self._downloads = Downloads(context, self._events)
         self.probes: Probes | str = Probes(
             lambda: Sentinel(context, compute, clock), lambda: Neighbours(card)
         )
@@ -93,13 +95,17 @@ class Gpu:
         check(cu.cuStreamWaitEvent(self._compute, upload.end, 0))
         return upload
 
+    def prefetch(self, block: int, host: Array, order: Order) -> Interval:
+        upload = self._prefetches.start(block, _layout.in_order(host, order))
+        return self.wait(upload.start), self.wait(upload.end)
+
     def download(self, block: int, host: Array, order: Order) -> Interval:
         with current(self._context):
             return self._downloads.run(block, _layout.in_order(host, order))
 
     def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
         if arrays == "numba":
-            return contextlib.nullcontext()
+            return _NO_SCOPE
         if self._cupy_stream is None:
             import cupy
 
@@ -111,12 +117,16 @@ class Gpu:
     def mark(self) -> Any:
         return self._events.mark(self._compute)
 
+    def passed(self, mark: Any) -> bool:
+        return bool(cu.cuEventQuery(mark)[0] != _NOT_READY)
+
     def wait(self, mark: Any) -> int:
         return self._events.wait(mark)
 
     def close(self) -> None:
         with current(self._context):
             self._uploads.close()
+            self._prefetches.close()
             self._downloads.close()
             self._events.close()
         _spare_streams[self._index].append(self._compute)

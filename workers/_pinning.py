@@ -1,9 +1,9 @@
 """Pins users' arrays in place once that pays.
 
 A copy from pinned memory is asynchronous and runs at the link's speed. Other memory goes through
-a pinned buffer at the speed of one core, about a third of the speed at which it could be pinned
-and unpinned. So an array is pinned when a quarter of its size has been asked for: at once if it
-is copied whole, never if only a few tiles are.
+pinned buffers at about half that, and pinning and unpinning it would take as long as staging it
+twice. So what only goes to the GPU and back is staged, and an array is pinned once more than twice
+its size has been asked for.
 
 What is pinned is the array that owns the memory, so views registered apart share one pinning, in
 all runtimes. Memory that NumPy does not own (a mapped file, whose pages must stay the kernel's to
@@ -66,13 +66,14 @@ def is_pinned(host: Array) -> bool:
     region = _regions[id(_owner(host))]
     with region.lock:
         if not region.decided:
+            first = not region.asked
             region.asked += host.nbytes
             low, high = byte_bounds(region.owner)
-            if high - low >= _SMALLEST and 4 * region.asked >= high - low:
+            if first and _already_pinned(low, high):
+                region.decided = region.pinned = True
+            elif high - low >= _SMALLEST and region.asked > 2 * (high - low):
                 region.decided = True
-                if _already_pinned(low, high):
-                    region.pinned = True
-                elif region.owner.flags.owndata:
+                if region.owner.flags.owndata:
                     flags = cu.CU_MEMHOSTREGISTER_PORTABLE
                     region.pinned = region.ours = not cu.cuMemHostRegister(low, high - low, flags)[
                         0

@@ -14,21 +14,27 @@ def footprint(nbytes: int) -> int:
 
 
 class Pool:
-    """Blocks in use and spare blocks together never exceed `limit`.
-
-    Only the worker's thread takes; any thread gives back.
-    """
+    """Blocks in use and spare blocks together never exceed `limit`."""
 
     def __init__(self, device: Device, limit: int) -> None:
         self.limit = limit
         self._device = device
         self._reserved = 0
+        self.used = 0
         self._lock = threading.Lock()
+        self._taking = threading.Lock()
         self._spare: dict[int, list[Block]] = {}
 
     def take(self, nbytes: int) -> Block:
         """Raises `MemoryError` if a block in use must be given back first."""
         size = footprint(nbytes)
+        with self._taking:
+            block = self._find(size)
+        with self._lock:
+            self.used += size
+        return block
+
+    def _find(self, size: int) -> Block:
         while True:
             if spare := self._pop(size):
                 return spare[1]
@@ -46,6 +52,7 @@ class Pool:
     def give(self, block: Block, nbytes: int) -> None:
         """No work on the device may still use the block."""
         with self._lock:
+            self.used -= footprint(nbytes)
             self._spare.setdefault(footprint(nbytes), []).append(block)
 
     def drain(self) -> None:

@@ -53,6 +53,10 @@ class Simulator:
         np.copyto(_dense(block, host, order), host)
         return Upload(start, self._clock())
 
+    def prefetch(self, block: Array, host: Array, order: Order) -> Interval:
+        start, end, _ = self.upload(block, host, order)
+        return start, end
+
     def download(self, block: Array, host: Array, order: Order) -> Interval:
         start = self._clock()
         np.copyto(host, _dense(block, host, order))
@@ -63,6 +67,9 @@ class Simulator:
 
     def mark(self) -> int:
         return self._clock()
+
+    def passed(self, mark: int) -> bool:
+        return True
 
     def wait(self, mark: int) -> int:
         return mark

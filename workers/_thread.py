@@ -4,41 +4,15 @@ import logging
 import math
 import threading
 from queue import SimpleQueue
-from typing import Any, Generic, Literal
-
-import attrs
+from typing import Any, Generic
 
 from stardial.profiling import _compilation
 from stardial.profiling._account import WorkerAccount
-from stardial.profiling._errors import StardialError
 from stardial.workers._hooks import Hooks
 from stardial.workers._job import Feed, J, Job
+from stardial.workers._worker import Worker
 
 _log = logging.getLogger("stardial")
-
-
-@attrs.frozen
-class Worker:
-    """One of `Runtime.workers`."""
-
-    id: int
-    name: str
-    kind: Literal["cpu", "cuda"]
-    memory_node: int
-
-
-class _Current(threading.local):
-    stream: Any = None
-
-
-current = _Current()
-
-
-def current_stream() -> Any:
-    """The Numba stream on which the running CUDA body must enqueue its work."""
-    if current.stream is None:
-        raise StardialError("current_stream() works only inside a codelet's CUDA body")
-    return current.stream
 
 
 class WorkerThread(Generic[J]):

@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from stardial._cli import doctor, kernels, probes, profiles
+from stardial._cli import doctor, kernels, models, probes, profiles
 from stardial._cli.common import complain
 from stardial.profiling._errors import StardialError
 
@@ -15,7 +15,7 @@ from stardial.profiling._errors import StardialError
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("stardial", description="Where did the time go?")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for group in (profiles, probes, kernels, doctor):
+    for group in (profiles, probes, kernels, models, doctor):
         group.declare(commands)
     options = parser.parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):

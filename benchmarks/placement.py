@@ -1,0 +1,117 @@
+"""A mix of codelets on `dmda`, against placing them by hand; and what an empty CUDA task costs."""
+
+import itertools
+import time
+from functools import partial
+
+import numba
+import numpy as np
+from rounds import Target, interleave
+
+import stardial as sd
+from stardial.profiling._probes import gpus
+
+CORES = 4
+EACH = 120  # tasks of each codelet
+
+
+def recurrence(x):
+    """Each element needs the one before, which suits a core."""
+    for i in range(1, x.size):
+        x[i] = np.float32(0.5) * x[i - 1] + np.float32(0.25) * x[i] / (np.float32(2) + x[i - 1])
+
+
+def codelets():
+    from numba import cuda
+
+    @cuda.jit
+    def iterate_kernel(x):
+        i = cuda.grid(1)
+        value = x[i]
+        for _ in range(400):
+            value = np.float32(0.5) * value / (np.float32(2) + value) + np.float32(1)
+        x[i] = value
+
+    @numba.njit(nogil=True)
+    def iterate(x):
+        for _ in range(400):
+            for i in range(x.size):
+                x[i] = np.float32(0.5) * x[i] / (np.float32(2) + x[i]) + np.float32(1)
+
+    recurrence_kernel = cuda.jit(recurrence)
+    serial = sd.codelet(sd.RW)(numba.njit(nogil=True)(recurrence))
+    serial.cuda(lambda x: recurrence_kernel[1, 1, sd.current_stream()](x))
+    parallel = sd.codelet(sd.RW)(iterate)
+    parallel.cuda(lambda x: iterate_kernel[x.size // 256, 256, sd.current_stream()](x))
+    return serial, parallel
+
+
+def mix(rt, both, places):
+    """Host arrays to host arrays. All of one codelet is submitted first, which misleads greed."""
+    arrays = [[np.ones(1 << 17, np.float32) for _ in range(EACH)] for _ in both]
+    start = time.perf_counter()
+    handles = []
+    for codelet, group, wheres in zip(both, arrays, places, strict=True):
+        variants = {where: codelet.options(where=where) for where in set(wheres)}
+        for array, where in zip(group, itertools.cycle(wheres), strict=False):
+            handles.append(rt.register(array))
+            rt.submit(variants[where], handles[-1])
+    for handle in handles:
+        handle.unregister()
+    return time.perf_counter() - start
+
+
+def placing(rounds):
+    both = codelets()
+    any_, cpu, gpu = ["any"], ["cpu"], ["cuda"]
+    by_hand = {
+        "each at its best": (cpu, gpu),
+        "some serial ones on the GPU": (cpu * 39 + gpu, gpu),
+        "some parallel ones on cores": (cpu, gpu * 39 + cpu),
+    }
+    with (
+        sd.Runtime(CORES, 1, profiling=True) as rt,
+        sd.Runtime(CORES, 1, profiling=True, sched="prio") as told,
+    ):
+        cases = {"dmda": partial(mix, rt, both, (any_, any_))}
+        cases |= {name: partial(mix, told, both, places) for name, places in by_hand.items()}
+        found = interleave(cases, 2 + rounds)
+        found = {name: figures[2:] for name, figures in found.items()}
+        alone = min(mix(told, both, (where, where)) for where in (cpu, gpu))
+    best = min((found[name] for name in by_hand), key=np.median)
+    yield Target("A mix of codelets", "the best by hand", 1.1, found["dmda"], best)
+    yield Target("A mix of codelets", "the better kind alone", 1, found["dmda"], [alone] * rounds)
+
+
+def launching(rounds, tasks=5000):
+    from numba import cuda
+
+    kernel, stream = cuda.jit(lambda: None), cuda.stream()
+    empty = sd.codelet(where="cuda")(lambda: kernel[1, 1, sd.current_stream()]())
+
+    def bare():
+        start = time.perf_counter()
+        for _ in range(tasks):
+            kernel[1, 1, stream]()
+        stream.synchronize()
+        return (time.perf_counter() - start) / tasks * 1e6
+
+    def ours():
+        start = time.perf_counter()
+        for _ in range(tasks):
+            rt.submit(empty)
+        rt.wait_all()
+        return (time.perf_counter() - start) / tasks * 1e6
+
+    with sd.Runtime(profiling=True) as rt:
+        found = interleave({"ours": ours, "bare": bare}, 1 + rounds)
+    return Target("Empty CUDA tasks", "a Numba launch", 2.5, *(f[1:] for f in found.values()), "us")
+
+
+def targets(rounds):
+    if gpus.count().gpus:
+        yield from placing(rounds)
+        yield launching(rounds)
+    else:
+        yield Target("A mix of codelets", "there is no GPU", 1.1)
+        yield Target("Empty CUDA tasks", "there is no GPU", 2.5)

@@ -1,0 +1,81 @@
+"""`stardial models`."""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from stardial._cli.common import command, show
+from stardial._scheduling import model_file
+from stardial._scheduling.estimates import Curve, Series
+from stardial.profiling._errors import StardialError
+from stardial.profiling._reports.layout import Section, table
+from stardial.profiling._reports.words import count, duration, printable, rate
+
+
+def declare(commands: Any) -> None:
+    parser = command(commands, _models, prints=True)
+    parser.add_argument("names", nargs="*", metavar="CODELET", help="default: all, and the buses")
+    parser.add_argument("--clear", action="store_true", help="forget them")
+
+
+def _models(options: argparse.Namespace) -> None:
+    """List the performance models that schedulers have learnt, or clear them."""
+    file = model_file.path()
+    rows = [row for row in model_file.read(file) if row.name in (options.names or [row.name])]
+    if unknown := set(options.names) - {row.name for row in rows}:
+        raise StardialError(f"{file} has no model of {unknown.pop()!r}")
+    if options.clear:
+        if rows:
+            model_file.remove(file, {row.name for row in rows})
+        print(f"Cleared {count(len(rows), 'model')} from {printable(str(file))}.")
+        return
+    codelets, curves = [], defaultdict[tuple[str, str], Curve](Curve)
+    for row in sorted(rows, key=lambda row: (row.name, row.size, row.shapes, row.hardware)):
+        series = Series(row.size)
+        series.samples = row.samples
+        series.renew()
+        if row.code:
+            names = {key: getattr(row, key) for key in ("name", "hardware", "code", "shapes")}
+            codelets.append(names | {"count": row.times, "time_ns": round(series.estimate)})
+        else:
+            curves[row.hardware, row.name].measured.append(series)
+    buses = []
+    for (hardware, name), curve in curves.items():
+        latency, per_byte = curve.line() or (0, 0)
+        buses.append(
+            {
+                "name": name,
+                "hardware": hardware,
+                "latency_ns": round(latency) or None,
+                "bytes_per_second": 1e9 / per_byte if per_byte else None,
+            }
+        )
+    show({"file": str(file), "codelets": codelets, "buses": buses}, _sections, options)
+
+
+def _sections(found: Mapping[str, Any]) -> list[Section]:
+    codelets = [
+        (
+            c["name"],
+            c["hardware"],
+            c["shapes"],
+            c["code"][:8],
+            f"{c['count']:,}",
+            duration(c["time_ns"]),
+        )
+        for c in found["codelets"]
+    ]
+    buses = [
+        (b["name"], b["hardware"], duration(b["latency_ns"]), rate(b["bytes_per_second"]))
+        for b in found["buses"]
+    ]
+    lines = [found["file"]] + ["There are none yet; dmda learns them."] * (
+        not codelets and not buses
+    )
+    notes = ["A bus needs copies of small and large sizes to show both figures."]
+    return [
+        Section("Performance models", lines),
+        *table("Codelets", ("codelet", "on", "shapes", "code", "runs", "time"), codelets, range(4)),
+        *table("Buses", ("bus", "of", "latency", "bandwidth"), buses, (0, 1), notes),
+    ]

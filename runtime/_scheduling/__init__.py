@@ -1,0 +1,1 @@
+"""Which ready task a worker gets next, and the models that say how long it will take."""

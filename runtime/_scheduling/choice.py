@@ -1,0 +1,41 @@
+"""Makes the policy that a runtime's settings name."""
+
+import time
+from collections.abc import Sequence
+
+from stardial._mover import Movers
+from stardial._scheduling import model_file
+from stardial._scheduling.custom import Custom, Scheduler
+from stardial._scheduling.dmda import Dmda
+from stardial._scheduling.models import Models
+from stardial._scheduling.policy import Policy
+from stardial._scheduling.queues import CentralQueue, LocalQueues
+from stardial._sleepers import Sleepers
+from stardial.profiling import _machine
+from stardial.profiling._profiler import Books
+from stardial.workers import Worker
+
+NAMES = ("dmda", "eager", "lws", "prio")
+
+
+def default(gpus: int) -> str:
+    return "dmda" if gpus else "prio"
+
+
+def make(
+    sched: str | Scheduler,
+    workers: Sequence[Worker],
+    gpus: Sequence[str],
+    books: Books,
+    sleepers: Sleepers,
+    movers: Movers,
+) -> tuple[Policy, Models | None]:
+    if sched in ("eager", "prio"):
+        return CentralQueue(use_priority=sched == "prio"), None
+    if sched == "lws":
+        return LocalQueues(sleepers), None
+    real = books.clock is time.monotonic_ns  # times from an injected clock are not kept
+    models = Models([_machine.processor(), *gpus], books, model_file.path() if real else None)
+    if isinstance(sched, Scheduler):
+        return Custom(sched, workers, models), models
+    return Dmda(len(books.cpus), len(gpus), models, movers), models

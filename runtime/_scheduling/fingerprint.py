@@ -1,0 +1,50 @@
+"""A hash of a body's code, so that a model is dropped when that changes, and not before."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+_DEPTH = 2  # the body, the kernels and helpers that it names, and theirs
+
+
+def of(body: Any) -> str:
+    return hashlib.blake2b(ascii([*_parts(body, _DEPTH)]).encode(), digest_size=8).hexdigest()
+
+
+def _function(value: Any) -> FunctionType | None:
+    while isinstance(value, functools.partial):
+        value = value.func
+    if type(value).__module__.startswith("numba") or type(value).__name__ == "method":
+        value = getattr(value, "py_func", None) or getattr(value, "__func__", None)
+    return value if isinstance(value, FunctionType) else None
+
+
+def _parts(body: Any, depth: int) -> Iterator[object]:
+    function = _function(body)
+    if function is None:
+        yield type(body).__qualname__, str(getattr(body, "__name__", ""))
+        return
+    codes = list(_codes(function.__code__))
+    for code in codes:  # without line numbers, and without sets, whose order differs between runs
+        yield code.co_code, code.co_names, [c for c in code.co_consts if type(c) in _PLAIN]
+    if depth:
+        named = [function.__globals__.get(name) for code in codes for name in code.co_names]
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is not filled yet
+                named.append(cell.cell_contents)
+        for value in named:
+            if _function(value) is not None:
+                yield from _parts(value, depth - 1)
+
+
+_PLAIN = (int, float, complex, str, bytes, bool, tuple)
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)

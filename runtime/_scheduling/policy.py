@@ -1,0 +1,34 @@
+"""What the graph asks of a scheduler.
+
+A policy sees only ready jobs, and is called under the graph's lock. It knows workers as bits:
+`job.mask` has the bit of each worker that can run the job. It never wakes anyone; after each push
+and pop the dispatcher asks `takers` and wakes sleepers among them.
+"""
+
+from stardial._nodes import Job
+
+
+class Policy:
+    def __init__(self, follows: bool) -> None:
+        self.follows = follows
+        """Whether it is told of `submitted`, `finished` and `tick`."""
+
+    def push(self, job: Job) -> None:
+        raise NotImplementedError
+
+    def pop(self, worker_bit: int) -> Job | None:
+        """The worker's next job. One cancelled since its push may be returned; it is skipped."""
+        raise NotImplementedError
+
+    def takers(self) -> int:
+        """The workers for which `pop` would return a job."""
+        raise NotImplementedError
+
+    def submitted(self, job: Job) -> None:
+        pass
+
+    def finished(self, job: Job) -> None:
+        """Whether it ran or not. It still has its accesses."""
+
+    def tick(self, elapsed: float) -> None:
+        """Called some twenty times a second, with the nanoseconds since the last call."""

@@ -1,0 +1,65 @@
+"""Compiles the modules on a task's path with mypyc, from the same source that runs without it.
+
+That is skipped for an editable install, on a free-threaded Python, and with STARDIAL_COMPILE=0. If
+it fails, as it does without a C compiler, the install goes on; STARDIAL_COMPILE=1 makes it stop.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+from setuptools import Distribution, setup
+from setuptools.command.build_py import build_py
+
+HOT = """
+    _binding _coherence _data _dispatch _graph _mover _nodes _sleepers _tracing
+    _scheduling/dmda _scheduling/estimates _scheduling/models _scheduling/policy _scheduling/queues
+    _scheduling/custom
+    profiling/_account profiling/_device_account profiling/_state_log
+    workers/_cpu workers/_cuda workers/_thread
+""".split()  # noqa: SIM905
+
+BUILD = """
+import sys, mypyc.build, setuptools
+files = ["--ignore-missing-imports", "--follow-imports=silent", *sys.argv[1:]]
+modules = mypyc.build.mypycify(files, group_name="stardial._hot", debug_level="0", opt_level="1")
+setuptools.setup(name="hot", packages=[], ext_modules=modules, script_args=["build_ext", "-i"])
+"""
+ASKED = os.environ.get("STARDIAL_COMPILE", "").strip()
+WANTED = ASKED != "0" and not sysconfig.get_config_var("Py_GIL_DISABLED")
+
+
+class Build(build_py):
+    def run(self):
+        super().run()
+        if not self.editable_mode:
+            for stale in Path(self.build_lib).rglob("*.so"):
+                stale.unlink()
+            if WANTED:
+                compile_in(Path(self.build_lib))
+
+
+class Platform(Distribution):
+    def has_ext_modules(self):
+        return WANTED
+
+
+def compile_in(library):
+    """The three source folders are one package only here, where they have been copied."""
+    with tempfile.TemporaryDirectory() as folder:
+        package = Path(shutil.copytree(library / "stardial", Path(folder, "stardial")))
+        command = [sys.executable, "-c", BUILD, *(f"stardial/{name}.py" for name in HOT)]
+        if subprocess.run(command, cwd=folder).returncode:
+            if ASKED == "1":
+                sys.exit("stardial: the compilation failed")
+            print("stardial: not compiled, so each task will cost more", file=sys.stderr)
+        else:
+            for extension in package.rglob("*.so"):
+                shutil.copy(extension, library / extension.relative_to(folder))
+
+
+setup(cmdclass={"build_py": Build}, distclass=Platform)

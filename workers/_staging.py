@@ -1,0 +1,149 @@
+"""Copies memory that is not pinned, in pieces, through a few buffers that are.
+
+One core fills buffers at a sixth of the link's speed, so a large copy is shared among threads.
+"""
+
+import ctypes
+import threading
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from stardial.profiling import _machine
+from stardial.profiling._driver import check, cu
+from stardial.workers import _layout
+from stardial.workers._device import Array
+
+_BUFFER_BYTES = 2 << 20
+_MAX_THREADS = 8
+_Share = list[tuple[int, Array]]
+"""Pieces, each with its address on the device."""
+
+
+class _Buffer:
+    """Pinned memory, and an event for the last copy that used it."""
+
+    def __init__(self) -> None:
+        self.address = check(cu.cuMemHostAlloc(_BUFFER_BYTES, 0))
+        self.event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self._bytes = memoryview((ctypes.c_char * _BUFFER_BYTES).from_address(self.address))
+
+    def shaped_as(self, piece: Array) -> Array:
+        check(cu.cuEventSynchronize(self.event))
+        return np.ndarray(piece.shape, piece.dtype, self._bytes)
+
+    def close(self) -> None:
+        cu.cuEventDestroy(self.event)
+        cu.cuMemFreeHost(self.address)
+
+
+class Stager:
+    """For one stream, and one caller at a time. Its threads and buffers are made when needed."""
+
+    def __init__(self, context: Any, stream: Any) -> None:
+        self._context = context
+        self._stream = stream
+        self._threads = min(_MAX_THREADS, max(1, _machine.core_count() // 2))
+        self._buffers: list[list[_Buffer]] = []
+        self._helpers: list[_Helper] = []
+
+    def upload(self, pointer: int, host: Array) -> None:
+        """On return the host's memory has been read, and the stream has all of the copies."""
+        self._share_out(self._send, pointer, host)
+
+    def download(self, pointer: int, host: Array) -> None:
+        self._share_out(self._receive, pointer, host)
+
+    def close(self) -> None:
+        for helper in self._helpers:
+            helper.stop()
+        for buffer in (buffer for pair in self._buffers for buffer in pair):
+            buffer.close()
+
+    def _share_out(
+        self, move: Callable[[_Share, list[_Buffer]], None], pointer: int, host: Array
+    ) -> None:
+        pieces = list(_pieces(pointer, host))
+        threads = min(self._threads, max(1, len(pieces) // 2))
+        while len(self._buffers) < threads:
+            self._buffers.append([_Buffer(), _Buffer()])
+        while len(self._helpers) < threads - 1:
+            try:
+                self._helpers.append(_Helper(self._context))
+            except RuntimeError:  # at exit, Python starts no thread
+                threads = 1 + len(self._helpers)
+        for n, helper in enumerate(self._helpers[: threads - 1], 1):
+            helper.begin(move, pieces[n::threads], self._buffers[n])
+        try:
+            move(pieces[::threads], self._buffers[0])
+        finally:  # even after Ctrl-C, no helper may touch the array later
+            errors = [helper.finish() for helper in self._helpers[: threads - 1]]
+        for error in filter(None, errors):
+            raise error
+
+    def _send(self, share: _Share, buffers: list[_Buffer]) -> None:
+        for pointer, piece in share:
+            buffers.reverse()
+            buffer = buffers[0]
+            np.copyto(buffer.shaped_as(piece), piece)
+            check(cu.cuMemcpyHtoDAsync(pointer, buffer.address, piece.nbytes, self._stream))
+            check(cu.cuEventRecord(buffer.event, self._stream))
+
+    def _receive(self, share: _Share, buffers: list[_Buffer]) -> None:
+        """The link fills one buffer while this thread empties the other."""
+        for n in range(len(share) + 1):
+            if n < len(share):
+                (pointer, piece), buffer = share[n], buffers[n % 2]
+                check(cu.cuMemcpyDtoHAsync(buffer.address, pointer, piece.nbytes, self._stream))
+                check(cu.cuEventRecord(buffer.event, self._stream))
+            if n:
+                piece = share[n - 1][1]
+                np.copyto(piece, buffers[(n - 1) % 2].shaped_as(piece))
+
+
+class _Helper:
+    """A `ThreadPoolExecutor` takes no work at exit, when data is still brought home."""
+
+    def __init__(self, context: Any) -> None:
+        self._calls: SimpleQueue[Any] = SimpleQueue()
+        self._idle = threading.Event()
+        self._idle.set()
+        self._error: Exception | None = None
+        self._thread = threading.Thread(
+            target=self._serve, args=(context,), name="stardial staging", daemon=True
+        )
+        self._thread.start()
+
+    def begin(self, *call: Any) -> None:
+        self._idle.wait()
+        self._idle.clear()
+        self._calls.put(call)
+
+    def finish(self) -> Exception | None:
+        self._idle.wait()
+        error, self._error = self._error, None
+        return error
+
+    def stop(self) -> None:
+        self._calls.put(None)
+        self._thread.join()
+
+    def _serve(self, context: Any) -> None:
+        cu.cuCtxSetCurrent(context)
+        while (call := self._calls.get()) is not None:
+            try:
+                call[0](*call[1:])
+            except Exception as error:
+                self._error = error
+            del call
+            self._idle.set()
+
+
+def _pieces(pointer: int, host: Array) -> Iterator[tuple[int, Array]]:
+    if host.itemsize > _BUFFER_BYTES:  # one record would not fit in a buffer
+        host = host[..., np.newaxis].view(np.uint8)
+    for piece in _layout.pieces(host, _BUFFER_BYTES):
+        yield pointer, piece
+        pointer += piece.nbytes
