@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from stardial._handle import Handle
     from stardial._modes import RW, Mode, R, W
     from stardial._runtime import Runtime
-    from stardial._scheduling.custom import ReadyTask, Scheduler
+    from stardial._scheduling.scheduler import ReadyTask, Scheduler
     from stardial._task import Task, as_completed
     from stardial.workers import Worker, current_stream
 else:
@@ -23,7 +23,7 @@ else:
             "._handle": "Handle",
             "._modes": "RW Mode R W",
             "._runtime": "Runtime",
-            "._scheduling.custom": "ReadyTask Scheduler",
+            "._scheduling.scheduler": "ReadyTask Scheduler",
             "._task": "Task as_completed",
             ".workers": "Worker current_stream workers",
         },

@@ -16,10 +16,11 @@ One lock guards all of it. No user code runs under that lock, and no copy.
 """
 
 import threading
+import time
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Any, Final, Protocol
 
 from stardial._data import Poison
 from stardial._errors import ShutDownError
@@ -40,6 +41,9 @@ from stardial._scheduling.policy import Policy
 from stardial._sleepers import Sleepers
 from stardial.profiling._errors import StardialError
 from stardial.profiling._profiler import Books
+
+_BACKLOG: Final = 4096
+"""Beyond this, a submitter lets the workers have the GIL: a long queue falls out of the cache."""
 
 
 class Listener(Protocol):
@@ -87,9 +91,12 @@ class Graph:
 
     def submit(self, job: Job) -> None:
         listener = self.listener
-        if listener is not None and self.numbered >= self._breathe_at:
+        if self.numbered >= self._breathe_at:
             self._breathe_at = self.numbered + 256
-            listener.breathe()
+            if listener is not None:
+                listener.breathe()
+            if len(self.active) > _BACKLOG:
+                time.sleep(0)
         with self.lock:
             if self.closed is not None:
                 raise ShutDownError(f"cannot submit {job.name!r}: {self.closed}")

@@ -30,7 +30,7 @@ from stardial._graph import Graph
 from stardial._handle import Handle
 from stardial._mover import Movers
 from stardial._scheduling import choice
-from stardial._scheduling.custom import Scheduler
+from stardial._scheduling.scheduler import Scheduler
 from stardial._sleepers import Sleepers
 from stardial._store import Store
 from stardial._task import Engine, Task

@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 
 from stardial._scheduling import choice
-from stardial._scheduling.custom import Scheduler
+from stardial._scheduling.scheduler import Scheduler
 from stardial.profiling import _current, _environment
 from stardial.profiling._environment import names_in
 from stardial.profiling._kernels import conf, figures

@@ -1,8 +1,13 @@
 import json
+import os
 
 import pytest
 from support import python
 from test_real_gpu import VISIBLE
+
+
+def first_on_the_path(folder):
+    return os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))
 
 
 def doctor(*flags, **environment):
@@ -14,7 +19,7 @@ def doctor(*flags, **environment):
 def test_with_no_gpu_and_no_extras_each_probe_says_why_not(tmp_path):
     for extra in ("cuda", "pynvml", "cupy"):
         (tmp_path / f"{extra}.py").write_text("raise ImportError('not installed')")
-    found = json.loads(doctor("--json", PYTHONPATH=str(tmp_path)))
+    found = json.loads(doctor("--json", PYTHONPATH=first_on_the_path(tmp_path)))
     assert (found["gpus"], found["driver"], found["cores"] > 0) == ([], None, True)
     assert found["libraries"]["numpy"]
     works = {(probe["name"], probe["device"]): probe["works"] for probe in found["probes"]}
@@ -30,7 +35,7 @@ def test_a_trial_that_crashes_is_reported_and_the_others_go_on(tmp_path):
     (tmp_path / "resource.py").write_text(
         "import os\nRUSAGE_THREAD = 1\ndef getrusage(who): os._exit(9)"
     )
-    probes = json.loads(doctor("--json", PYTHONPATH=str(tmp_path)))["probes"]
+    probes = json.loads(doctor("--json", PYTHONPATH=first_on_the_path(tmp_path)))["probes"]
     assert [p["name"] for p in probes if "crashed with status 9" in p["detail"]] == [
         "software counters"
     ]

@@ -91,6 +91,9 @@ def test_a_bad_matrix_gets_one_line(tmp_path, capsys, content, message):
     assert capsys.readouterr() == ("", "")
 
 
-def test_the_overhead_benchmark_runs():
-    done = python(ROOT / "benchmarks" / "overhead.py", "--tasks", 128, "--rounds", 1)
-    assert "ring stencil, profiling on" in done.stdout, done.stderr
+def test_the_benchmarks_run_and_name_what_they_skip(tmp_path):
+    import overhead
+
+    assert all(overhead.on_stardial(pattern, tasks=128) > 0 for pattern in overhead.PATTERNS)
+    done = python(ROOT / "benchmarks" / "run.py", "placement", "--save", tmp_path / "saved")
+    assert done.stdout.count("there is no GPU |") == done.stdout.count("skipped") == 2, done.stderr

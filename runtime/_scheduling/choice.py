@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from stardial._mover import Movers
 from stardial._scheduling import model_file
-from stardial._scheduling.custom import Custom, Scheduler
+from stardial._scheduling.custom import Custom
 from stardial._scheduling.dmda import Dmda
 from stardial._scheduling.models import Models
 from stardial._scheduling.policy import Policy
 from stardial._scheduling.queues import CentralQueue, LocalQueues
+from stardial._scheduling.scheduler import Scheduler
 from stardial._sleepers import Sleepers
 from stardial.profiling import _machine
 from stardial.profiling._profiler import Books

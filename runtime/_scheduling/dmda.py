@@ -244,7 +244,10 @@ class Dmda(Policy):
                     cost = thief.running + (0.0 if cost == _NEVER else cost)
                 at_home = group.costs[group.home] if group.timed else _BRIEF
                 ratio = cost / max(1.0, at_home)
-                if _MARGIN * cost < max(backlogs[group.home], at_home) and ratio < least:
+                wait = max(backlogs[group.home], at_home)
+                if group.trial == group.home and group.lane.size == 1:  # it is kept for that trial
+                    wait = self._places[group.home].overdue
+                if _MARGIN * cost < wait and ratio < least:
                     best, least = group, ratio
         return best
 

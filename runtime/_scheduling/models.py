@@ -20,9 +20,9 @@ from stardial.profiling._profiler import Books
 from stardial.profiling._recorder import storable
 from stardial.workers._job import Timing
 
-PLAIN_CALLABLE: Final = "-", "-"
+PLAIN_CALLABLE = "-", "-"
 """In place of fingerprints. Such a task is known by its name alone, which is too little to keep."""
-_USUAL_BUS: Final = 20_000.0, 0.1  # 20 us and 10 GB/s, until it has been measured
+_USUAL_BUS = 20_000.0, 0.1  # 20 us and 10 GB/s, until it has been measured
 _MAX_CASES: Final = 20_000
 _MEMORY: Final = 0.75  # of a GPU's share, from task to task
 _UP, _DOWN = "host to device", "device to host"

@@ -1,0 +1,171 @@
+"""Performance models: what they learn, and the file in which they last."""
+
+import contextlib
+import json
+import os
+import shutil
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import ROOT, python
+
+import stardial as sd
+from stardial._cli import main
+from stardial._data import ON_HOST, Data
+from stardial._scheduling import fingerprint, model_file
+from stardial._scheduling.estimates import UNKNOWN, Curve
+from stardial._scheduling.models import Models
+from stardial.profiling._profiler import Books
+
+FIXTURE = ROOT / "tests" / "fixtures" / "models-1.sqlite"
+
+
+def learn(file):
+    """Also what the fixture holds."""
+    models = Models(["core", "card"], Books(1, 1, lambda: 0, False), file)
+    case = models.case_of("gemm", ("a", "b"), [Data(np.zeros((4, 8)), "x", "C", ON_HOST)])
+    for worker, time in ((0, 900), (0, 100_000), (0, 1000), (1, 30), (1, 50)):
+        models.ran(case, (worker, 0, 0, 0, 0, time + 7, 0, 7, 64.0, -1))
+    for nbytes in (1 << 10, 1 << 10, 1 << 24, 1 << 24):
+        models.copied(0, 1, nbytes, 5000 + nbytes // 32)
+    return models
+
+
+def listed(capsys, *names):
+    assert main(["models", "--json", *names]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.fixture
+def file():
+    return model_file.path()
+
+
+@pytest.mark.parametrize("written", ["now", "in format 1"])
+def test_models_are_kept_listed_and_cleared(file, capsys, written):
+    learn(file).save() if written == "now" else shutil.copy(FIXTURE, file)
+    found = listed(capsys)
+    assert [(c["hardware"], c["shapes"], c["count"], c["time_ns"]) for c in found["codelets"]] == [
+        ("card", "f8[4, 8]", 2, 30),
+        ("core", "f8[4, 8]", 3, 1000),
+    ]
+    assert [(b["latency_ns"], b["bytes_per_second"]) for b in found["buses"]] == [(5000, 32e9)]
+    books = Books(1, 1, lambda: 0, False)
+    again, data = Models(["core", "another card"], books, file), Data(np.zeros((4, 8)), "y", "C", 1)
+    assert [again.case_of("gemm", ("a", "b"), [data]).time(place) for place in (0, 1)] == [
+        1000,
+        UNKNOWN,
+    ]
+    assert again.case_of("gemm", ("changed", "b"), [data]).time(0) == UNKNOWN
+    assert [main(["models", "--clear", name]) for name in ("gem", "gemm")] == [2, 0]
+    capsys.readouterr()
+    assert (listed(capsys)["codelets"], main(["models"])) == ([], 0)
+
+
+def test_gpus_that_share_a_bus_divide_its_bandwidth():
+    models, data = learn(None), Data(np.zeros(4000), "x", "C", ON_HOST)
+    assert [models.transfer_time(data, place) for place in (0, 1)] == [0, 6000]
+    models._books.buses[0, 1].ngpus = 2
+    assert models.transfer_time(data, 1) == 7000
+
+
+def test_an_unseen_size_is_regressed_past_an_outlier():
+    curve = Curve()
+    assert curve.regress(100) == UNKNOWN
+    for size in (1000, 2000, 4000, 8000, 16_000):
+        for _ in range(2):
+            curve.add(curve.at(str(size), size), round(size**1.5) * (50 if size == 4000 else 1))
+        if size == 1000:
+            assert curve.regress(10_000) == UNKNOWN
+    assert curve.regress(64_000) == pytest.approx(64_000**1.5, rel=0.01)
+
+
+def test_a_runtime_learns_without_compilation_failures_or_an_injected_clock(capsys, clock):
+    import numba
+
+    @sd.codelet(sd.R)
+    def work(x, compiles=False):
+        return numba.njit(lambda: 1)() if compiles else 1 / len(x)
+
+    for options in ({}, {"clock": clock}):
+        with sd.Runtime(1, 0, sched="dmda", **options) as rt:
+            x = rt.register(np.zeros(3, np.float32))
+            for compiles in (False, True, False):
+                rt.submit(work, x, compiles)
+            assert rt.submit(work, rt.empty(0)).exception()
+            rt.submit(abs, 1)
+    assert [(c["name"], c["shapes"], c["count"]) for c in listed(capsys)["codelets"]] == [
+        ("work", "f4[3]", 2)
+    ]
+
+
+def test_a_fingerprint_follows_the_code_and_what_it_calls_but_not_its_place():
+    def of(text):
+        exec(text, names := {})
+        return fingerprint.of(names["body"])
+
+    text = "def kernel(x): return x in {'a', 'b', 'c'} or 2\ndef body(x): return kernel(x)"
+    assert of(text) == of(f"\n# moved\n{text}")
+    assert (
+        len({of(text), of(text.replace("2", "3")), of(text.replace("n kernel", "n -kernel"))}) == 3
+    )
+    program = f"{text}\nfrom stardial._scheduling.fingerprint import of\nprint(of(body))"
+    assert {python("-c", program, PYTHONHASHSEED=seed).stdout for seed in "12"} == {f"{of(text)}\n"}
+
+
+def test_savers_at_once_lose_nothing(file):
+    savers, together = [learn(file) for _ in range(8)], threading.Barrier(8)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda models: (together.wait(), models.save()), savers))
+    assert {row.times for row in model_file.read(file) if row.hardware == "core"} == {8 * 3}
+
+
+def altered(sql):
+    def alter(file):
+        with contextlib.closing(sqlite3.connect(file)) as connection, connection:
+            connection.execute(sql)
+
+    return alter
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda file: file.write_text("not a database"),
+        lambda file: file.write_bytes(file.read_bytes()[:5000]),
+        altered("UPDATE series SET samples = '[1, -2]'"),
+        altered("UPDATE series SET size = 'large'"),
+        altered("ALTER TABLE series RENAME TO other"),
+    ],
+)
+def test_a_damaged_file_is_set_aside_with_a_warning(file, damage, caplog):
+    damage(shutil.copy(FIXTURE, file))
+    before = file.read_bytes()
+    learn(file).save()
+    assert [path.read_bytes() for path in file.parent.glob("*.damaged-*")] == [before]
+    assert (len(model_file.read(file)), len(caplog.records)) == (4, 1)
+
+
+@given(st.dictionaries(st.integers(0, 12_287), st.integers(0, 255), max_size=20))
+def test_no_damage_stops_a_runtime(changes):
+    data = bytearray(FIXTURE.read_bytes())
+    for at, value in changes.items():
+        data[at // 4096 * 4096 + (at % 1024 - 700) % 4096] = value  # where a page has its rows
+    (file := Path(os.environ["STARDIAL_HOME"], "fuzzed")).write_bytes(data)
+    models = learn(file)
+    models.save()
+    assert models.version > 0
+
+
+def test_a_newer_file_or_a_home_that_cannot_be_written_is_left_alone(file, caplog):
+    altered("PRAGMA user_version = 99")(shutil.copy(FIXTURE, file))
+    before = file.read_bytes()
+    learn(file).save()
+    learn(file / "below a file").save()
+    assert (file.read_bytes(), len(caplog.records), main(["models"])) == (before, 2, 2)

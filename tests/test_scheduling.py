@@ -1,0 +1,270 @@
+"""Where `dmda`, `lws` and a user's own scheduler put tasks, and data that moves early."""
+
+import threading
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+from fake_device import FakeDevice, runtime_on
+from kernels import add, axpy, cpu, gpu
+from profiles import MS
+from support import Gate, await_sleep, eventually, occupy, traffic
+
+import stardial as sd
+from stardial._data import ON_HOST, Data
+from stardial._modes import READS
+from stardial._mover import Movers
+from stardial._nodes import READY, RUNNING, Job
+from stardial._scheduling.dmda import Dmda
+from stardial._scheduling.models import Models
+from stardial.profiling._profiler import Books
+
+LARGE = (512, 128)  # enough bytes to be moved early
+
+
+class Machine:
+    """`dmda` on a clock of its own. `times` has each codelet's ms on a core and on the GPU."""
+
+    def __init__(self, times, cores=4, file=None, flops=0.0):
+        self.times, self.cores, self.flops, self.now, self.preempted = times, cores, flops, 0, 0
+        self.models = Models(["core", "card"], Books(cores, 1, lambda: 0, False), file)
+        self.policy = Dmda(cores, 1, self.models, Movers(cores))
+        self.number, self.delays = 0, {}
+
+    def submit(self, name, data=None):
+        job = Job(name, id, (), {}, (2 << self.cores) - 1)
+        job.number = self.number = self.number + 1
+        job.accesses, job.state = {} if data is None else {data: READS}, READY
+        job.case = self.models.case_of(name, ("cpu code", "cuda code"), list(job.accesses))
+        self.policy.push(job)
+
+    def run(self, *names):
+        """Returns the milliseconds that they took, and how many of each ran on cores."""
+        for name in names:
+            self.submit(name)
+        began, running, on_cores = self.now, {}, Counter()
+        while True:
+            for worker in reversed(range(self.cores + 1)):
+                if worker not in running:
+                    expected = self.policy.takers() >> worker & 1
+                    job = self.policy.pop(1 << worker)
+                    assert bool(job) == expected
+                    if job:
+                        running[worker] = self._start(job, worker)
+                        on_cores[job.name] += worker < self.cores
+            if not running:
+                return (self.now - began) / MS, +on_cores
+            job = running.pop(min(running, key=lambda worker: running[worker].timing[5]))
+            self.now = job.timing[5]
+            self.policy.finished(job)
+
+    def _start(self, job, worker):
+        on_gpu = worker == self.cores
+        length = round(MS * (self.times[job.name][on_gpu] + self.delays.pop(on_gpu, 0)))
+        lost = on_gpu and round(length * self.preempted)
+        job.state, now = RUNNING, self.now
+        job.timing = worker, now, now, now, now, now + length + lost, now, int(lost), self.flops, -1
+        return job
+
+
+@pytest.mark.parametrize("flops", [0.0, 17e9])
+@pytest.mark.parametrize("start_up", [0, 800])
+def test_a_first_run_puts_no_long_task_on_a_slow_core(flops, start_up):
+    machine = Machine({"gemm": (350, 0.4)}, flops=flops)
+    machine.delays[True] = start_up  # as when CuPy compiles
+    assert machine.run(*["gemm"] * (300 if flops else 60))[1] == {}
+
+
+@pytest.mark.parametrize("names", [["serial"] * 120 + ["wide"] * 120, ["wide", "serial"] * 120])
+def test_a_mix_is_placed_as_well_as_by_hand_once_it_is_known(tmp_path, names):
+    times = {"serial": (2, 20), "wide": (30, 0.5)}
+    for _ in range(2):  # each is a new process
+        machine = Machine(times, file=tmp_path / "models")
+        took, on_cores = machine.run(*names)
+        machine.models.save()
+    assert took <= 1.1 * 60
+    assert on_cores["serial"] >= 119 > 1 >= on_cores["wide"]
+
+
+def test_slow_workers_help_only_while_that_ends_the_run_sooner():
+    machine = Machine({"work": (10, 1)})
+    machine.run(*["work"] * 300)
+    assert machine.run(*["work"] * 8) == (8, {})
+    assert machine.run(*["work"] * 700)[0] == pytest.approx(700 / (1 + 4 / 10), rel=0.02)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.parametrize("when", [0, 30])
+def test_one_outlier_starves_no_worker(on_gpu, when):
+    times = (1, 0.05) if on_gpu else (0.01, 0.05)
+    machine = Machine({"work": times})
+    for n in range(3000):
+        if n == when:
+            machine.delays[on_gpu] = 5
+        placed = machine.run("work")[1]
+    assert bool(placed) != on_gpu
+
+
+def test_a_preempted_gpu_is_predicted_slower_by_its_share():
+    machine = Machine({"work": (0.075, 0.02)})
+    machine.run(*["work"] * 50)
+    assert machine.run("work")[1] == {}
+    machine.preempted = 1
+    assert [machine.run("work")[1] for _ in range(20)][-1] == {"work": 1}
+    assert machine.models.case_of("work", ("cpu code", "cuda code"), []).time(1) == 20_000
+
+
+def test_copies_count_unless_many_tasks_will_share_them():
+    machine, data = Machine({"work": (1, 0.1)}), Data(np.zeros(1 << 21), "x", "C", ON_HOST)
+    for _ in range(200):
+        machine.submit("work", data)
+    machine.run()
+    for data.gpu_uses, on_cores in ((1, {"work": 1}), (50, {})):
+        machine.submit("work", data)  # 1.7 ms to upload
+        assert machine.run()[1] == on_cores
+
+
+def test_a_task_does_not_wait_for_ever_behind_blocked_workers():
+    either = sd.codelet()(lambda: "cpu").cuda(lambda: time.sleep(0.001) or "cuda")
+    with runtime_on([FakeDevice()], ncpu=1) as rt:
+        for where in ("cpu", "cuda") * 4:
+            rt.submit(either.options(where=where)).result()
+        assert rt.submit(either).result() == "cpu"
+        assert rt.submit(lambda: rt.submit(either).result()).result() == "cuda"
+
+
+def blocked_gpu(rt):
+    """Its pipeline is full until the gate opens."""
+    gate = Gate()
+    for _ in range(4):
+        rt.submit(sd.codelet(where="cuda")(lambda: sd.current_stream().enqueue(gate)))
+    eventually(lambda: len(rt._crew.threads[-1]._flights) == 4)
+    return gate
+
+
+def uploads(rt):
+    return rt.profiler.bus_get_info(0, reset=False).transfer_count
+
+
+def test_data_is_fetched_while_its_task_is_queued_and_only_once():
+    with runtime_on([FakeDevice()], ncpu=1) as rt:
+        gate, (x, y) = blocked_gpu(rt), (rt.register(np.ones(LARGE)) for _ in range(2))
+        rt.submit(gpu(axpy), x, y, 2)
+        eventually(lambda: uploads(rt) == 2)
+        gate.open()
+        assert (y.get() == 3).all()
+        assert traffic(rt) == (2 * x.nbytes, 2)
+
+
+def test_a_writer_waits_for_a_fetch_that_is_no_longer_wanted():
+    device, copying = FakeDevice(), Gate()
+    with runtime_on([device], ncpu=1) as rt:
+        gate, x = blocked_gpu(rt), rt.register(np.zeros(LARGE))
+        device.prefetches.enqueue(copying)
+        reader = rt.submit(sd.codelet(sd.R, where="cuda")(id), x)
+        eventually(lambda: x._data.replicas)
+        assert reader.cancel()
+        rt.submit(cpu(add), x, 1)
+        copying.open()
+        gate.open()
+        rt.submit(gpu(add), x, 1)
+        assert (x.get() == 2).all()
+
+
+@pytest.mark.parametrize("awaited", [True, False])
+def test_a_final_tile_goes_home_early_only_if_it_is_awaited_there(awaited):
+    with runtime_on([FakeDevice()], ncpu=1) as rt:
+        whole = rt.register(np.zeros((2 * LARGE[0], LARGE[1])))
+        first, second = whole.partition(2).flat
+        with first.acquire():
+            gate = occupy(rt, second)
+            done = [rt.submit(gpu(add), first, 1) for _ in range(3)]
+            if awaited:
+                whole.unpartition()
+        done[-1].result()
+        eventually(lambda: bool(first._data.replicas) != awaited)
+        assert traffic(rt, 1, 0) == ((first.nbytes, 1) if awaited else (0, 0))
+        gate.open()
+        if not awaited:
+            whole.unpartition()
+        assert whole.get().sum() == 3 * np.prod(LARGE)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_early_copies_and_tight_memory_change_no_result(seed):
+    rng, nbytes = np.random.default_rng(seed), 8 * LARGE[0] * LARGE[1]
+    devices = [FakeDevice(capacity=(3 + seed) * nbytes, seed=seed + n) for n in range(2)]
+    expected = np.zeros(10)
+    with runtime_on(devices, ncpu=2) as rt:
+        whole = rt.register(np.zeros((10 * LARGE[0], LARGE[1])))
+        for _ in range(4):
+            parts = whole.partition(10).ravel()
+            for a, b, kind in zip(*rng.integers(10, size=(3, 60)), strict=True):
+                variant = {"where": ("cpu", "cuda", "any")[kind % 3], "priority": int(kind)}
+                if a == b or kind < 4:
+                    rt.submit(add.options(**variant), parts[b], 1)
+                    expected[b] += 1
+                else:
+                    rt.submit(axpy.options(**variant), parts[a], parts[b], -1)
+                    expected[b] -= expected[a]
+            whole.unpartition()
+        assert (whole.get().reshape(10, -1) == expected[:, None]).all()
+    assert [(d.allocated, d.peak <= d.capacity) for d in devices] == [(0, True)] * 2
+
+
+def test_lws_keeps_a_task_with_its_data_unless_that_worker_is_busy():
+    where = sd.codelet(sd.RW)(lambda x, *wait: ([w() for w in wait] and 0) or threading.get_ident())
+    with sd.Runtime(ncpu=3, ncuda=0, sched="lws") as rt:
+        handles, together = [rt.register(np.zeros(1)) for _ in range(3)], threading.Barrier(3)
+        owners = [t.result() for t in [rt.submit(where, x, together.wait) for x in handles]]
+        for x, owner in [*zip(handles, owners, strict=True)] * 2:
+            await_sleep(rt)
+            assert rt.submit(where, x).result() == owner
+        await_sleep(rt)
+        gate = occupy(rt, handles[0], mode=sd.R)
+        assert rt.submit(sd.codelet(sd.R)(where), handles[0]).result() != owners[0]
+        gate.open()
+
+
+class Stack(sd.Scheduler):
+    def __init__(self):
+        self.tasks, self.seen = [], []
+
+    def push(self, task):
+        self.tasks.append(task)
+        self.seen.append((task.name, task.priority, task.predicted_time(task.workers[0])))
+
+    def pop(self, worker):
+        return self.tasks.pop() if self.tasks else None
+
+
+def test_a_scheduler_of_ones_own(clock, tmp_path):
+    order, stack = [], Stack()
+    work = sd.codelet(name="work", priority=2)(lambda n: order.append(n) or clock.advance(7))
+    with sd.Runtime(1, 0, sched=stack, clock=clock, trace=tmp_path / "p") as rt:
+        gate = occupy(rt)
+        tasks = [rt.submit(work, n) for n in range(4)]
+        tasks[1].cancel()
+        gate.open()
+        rt.wait_all()
+        rt.submit(work, 9)
+    assert order == [3, 2, 0, 9]
+    assert stack.seen[-2:] == [("work", 2, None), ("work", 2, sd.profiling.Timespec(7))]
+    assert sd.profiling.load(tmp_path / "p").report()["runs"][0]["settings"]["sched"] == "Stack"
+
+
+@pytest.mark.parametrize(
+    ("method", "body", "said"),
+    [
+        ("push", lambda task: 1 / 0, "ZeroDivisionError"),
+        ("pop", lambda worker: "a task", "not its to run"),
+        ("pop", lambda worker: [], "TypeError"),
+        ("pop", lambda worker: None, "to no worker"),
+    ],
+)
+def test_a_scheduler_that_fails_loses_no_task(method, body, said, caplog):
+    setattr(broken := Stack(), method, body)
+    with sd.Runtime(2, 0, sched=broken) as rt:
+        assert [task.result() for task in [rt.submit(abs, -n) for n in range(5)]] == [*range(5)]
+    assert [said in record.message for record in caplog.records] == [True]
