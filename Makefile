@@ -10,13 +10,20 @@ FREE_THREADED := $(shell $(PYTHON) -c 'import sys; print("yes" * ("t" in sys.abi
 
 FOLDERS := $(shell find runtime workers profiling -type d -not -name __pycache__)
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-compiled bench lint clean
 
 demo: $(VENV)/with-examples
 	$(BIN)/python examples/cholesky.py $(MATRIX)
 
 test: $(VENV)/with-test $(if $(FREE_THREADED),,$(VENV)/with-test-gil)
 	$(BIN)/pytest
+
+# The editable install is never compiled, so that an edit takes effect. These two use a copy that is.
+test-compiled: $(VENV)/with-test $(VENV)/compiled
+	PYTHONPATH=$(abspath $(VENV)/compiled) $(BIN)/pytest
+
+bench: $(VENV)/with-bench $(VENV)/compiled
+	PYTHONPATH=$(abspath $(VENV)/compiled) $(BIN)/python benchmarks/run.py $(BENCH)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -30,6 +37,11 @@ clean:
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Stardial needs Python 3.11+: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/compiled: setup.py $(FOLDERS) $(wildcard $(FOLDERS:=/*.*)) | $(BIN)/python
+	rm -rf $@ build/lib.*
+	STARDIAL_COMPILE=1 $(BIN)/python -m pip install --quiet --disable-pip-version-check \
+		--no-deps --target $@ .
 
 # A strict editable install links each file, so it is redone when a folder gains or loses one.
 $(VENV)/with-%: setup.cfg $(FOLDERS) | $(BIN)/python

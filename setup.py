@@ -20,7 +20,7 @@ HOT = """
     _scheduling/dmda _scheduling/estimates _scheduling/models _scheduling/policy _scheduling/queues
     _scheduling/custom
     profiling/_account profiling/_device_account profiling/_state_log
-    workers/_cpu workers/_cuda workers/_thread
+    workers/_cpu workers/_cuda workers/_events workers/_gpu workers/_thread
 """.split()  # noqa: SIM905
 
 BUILD = """
@@ -53,7 +53,8 @@ def compile_in(library):
     with tempfile.TemporaryDirectory() as folder:
         package = Path(shutil.copytree(library / "stardial", Path(folder, "stardial")))
         command = [sys.executable, "-c", BUILD, *(f"stardial/{name}.py" for name in HOT)]
-        if subprocess.run(command, cwd=folder).returncode:
+        compiler = (os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc").split()[0]
+        if not shutil.which(compiler) or subprocess.run(command, cwd=folder).returncode:
             if ASKED == "1":
                 sys.exit("stardial: the compilation failed")
             print("stardial: not compiled, so each task will cost more", file=sys.stderr)

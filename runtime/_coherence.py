@@ -84,13 +84,13 @@ def unclaim(data: Data, overwritten: bool) -> None:
             _keep_only(data, None)
 
 
-def _bring_home(data: Data, eviction: bool = False) -> None:
+def _bring_home(data: Data, eviction: bool = False, early: bool = False) -> None:
     if data.valid & ON_HOST or not (data.valid or data.lost):
         return
     for memory, replica in data.replicas.items():
         if data.valid & memory.bit:
             try:
-                memory.download(data, replica, eviction)
+                memory.download(data, replica, eviction, early)
             except Exception as error:
                 data.lost = error
             else:
@@ -145,7 +145,8 @@ class DeviceMemory:
         """Told the bus, the handle and the bytes."""
         self.copied: Callable[[int, int, int, int], None] | None = None
         """Told the two nodes, the bytes and the time."""
-        self._failed = self._prefetching = False
+        self._failed = False
+        self._prefetching = 0
         self._resident: OrderedDict[Data, Replica] = OrderedDict()
         self._in_flight = 0
         self._changes = 0
@@ -155,6 +156,10 @@ class DeviceMemory:
 
     def stage(self, job: Job, arrays: Arrays) -> Staged:
         uploads: list[Upload] = []
+        if not job.accesses and not job.operands:
+            with self._lock:
+                self._in_flight += 1
+            return job.args, uploads
         with self._lock:  # first, so that making room cannot evict the job's own data
             used = {data: self._use(data) for data in job.accesses if data in self._resident}
         try:
@@ -180,12 +185,12 @@ class DeviceMemory:
             else used[operand].views[arrays]
             for operand in job.operands
         ]
-        return Staged([*views, *job.args[len(views) :]], uploads)
+        return [*views, *job.args[len(views) :]], uploads
 
     def await_uploads(self, uploads: Sequence[Upload]) -> int | None:
         end = None
         for upload in uploads:
-            start, end = self.device.wait(upload.start), self.device.wait(upload.end)
+            start, end = self.device.span(upload.start, upload.end, False)
             data, eviction = upload.note
             self._count(self._upload_bus, data, eviction, start, end)
         return end
@@ -202,22 +207,22 @@ class DeviceMemory:
             self._in_flight -= 1
             self._note_change()
 
-    def prefetch(self, data: Data, is_waiting: Callable[[], bool]) -> bool:
-        """Upload for a job that `is_waiting`, and so keeps writers away. False if there is no room.
+    def has_room_to_prefetch(self, data: Data) -> bool:
+        """Some is left for the jobs that come first."""
+        return self.pool.used + data.nbytes <= _PREFETCH_SHARE * self.pool.limit
 
-        It evicts nothing, and leaves room for the jobs that come first.
-        """
-        if self._failed or self.pool.used + data.nbytes > _PREFETCH_SHARE * self.pool.limit:
-            return self._failed
+    def prefetch(self, data: Data, is_waiting: Callable[[], bool]) -> None:
+        """Upload for a job that `is_waiting`, and so keeps writers away. It evicts nothing."""
+        if self._failed:
+            return
         with self._lock:
-            self._prefetching = True
+            self._prefetching += 1
         try:
             self._prefetch(data, is_waiting)
         finally:
             with self._lock:
-                self._prefetching = False
+                self._prefetching -= 1
                 self._note_change()
-        return True
 
     def _prefetch(self, data: Data, is_waiting: Callable[[], bool]) -> None:
         block = self.pool.take(data.nbytes)
@@ -242,18 +247,19 @@ class DeviceMemory:
     def write_back(self, data: Data, leaving: bool) -> None:
         with data.lock:
             if self in data.replicas and not data.claimed:
-                _bring_home(data)
+                _bring_home(data, early=data.valid == self.bit)
                 if leaving:
                     self._drop_if_idle(data)
 
     def lose(self) -> None:
         self._failed = True
 
-    def download(self, data: Data, replica: Replica, eviction: bool) -> None:
+    def download(self, data: Data, replica: Replica, eviction: bool, early: bool) -> None:
         """With `data.lock` held."""
         if data.array.nbytes:
+            copy = self.device.write_back if early else self.device.download
             with self.around_copy(self._download_bus.name, data.name, data.array.nbytes):
-                start, end = self.device.download(replica.block, data.array, data.order)
+                start, end = copy(replica.block, data.array, data.order)
             self._count(self._download_bus, data, eviction, start, end)
 
     def drop(self, data: Data) -> None:

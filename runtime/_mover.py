@@ -1,11 +1,12 @@
 """Moves data before anyone waits for it: to a GPU whose job is ready, and back once it is final.
 
-Each GPU has a thread for each direction. Both copy with the data's lock held, so whoever needs or
-changes that data meanwhile waits for the copy, and neither has to be right about what will happen:
-a wasted copy costs only time.
+Each GPU has a few threads for each direction, since one cannot fill the link. They copy with the
+data's lock held, so whoever needs or changes that data meanwhile waits for the copy, and none has
+to be right about what will happen: a wasted copy costs only time.
 """
 
 import contextlib
+import functools
 import threading
 from collections.abc import Sequence
 from heapq import heappop, heappush
@@ -16,8 +17,10 @@ from stardial._coherence import DeviceMemory
 from stardial._data import ON_HOST, Data
 from stardial._modes import READS, WRITES
 from stardial._nodes import READY, Chore, Job, Node
+from stardial.profiling import _machine
 
-_SMALLEST: Final = 1 << 18  # bytes; less takes no longer to copy than to hand to a thread
+_SMALLEST: Final = 1 << 21  # bytes; less is not worth the passing of the GIL between threads
+_MAX_THREADS: Final = 7
 _AWAIT_ROOM: Final = 0.002  # seconds
 
 
@@ -26,21 +29,24 @@ class Movers:
 
     def __init__(self, ncpu: int) -> None:
         self._cpus = (1 << ncpu) - 1
-        self._wanted: list[SimpleQueue[Job | None]] = []
+        self._each = min(_MAX_THREADS, max(1, _machine.core_count() // 2))
+        self._wanted: list[_Wanted] = []
         self._final: list[SimpleQueue[tuple[Data, bool] | None]] = []
         self._threads: list[threading.Thread] = []
 
-    def start(self, memories: Sequence[DeviceMemory], graph_lock: threading.Lock) -> None:
+    def start(self, memories: Sequence[DeviceMemory], graph_lock: Any) -> None:
         for memory in memories:
-            self._wanted.append(SimpleQueue())
+            self._wanted.append(_Wanted(memory, graph_lock))
             self._final.append(SimpleQueue())
-            self._spawn(f"{memory.name} prefetch", _fetch, memory, self._wanted[-1], graph_lock)
-            self._spawn(f"{memory.name} write-back", _write_back, memory, self._final[-1])
+            for _ in range(self._each):
+                self._spawn(f"{memory.name} prefetch", self._wanted[-1].serve)
+                self._spawn(f"{memory.name} write-back", _write_back, memory, self._final[-1])
 
     def stop(self) -> None:
         for wanted, final in zip(self._wanted, self._final, strict=True):
-            wanted.put(None)
-            final.put(None)
+            for _ in range(self._each):
+                wanted.inbox.put(None)
+                final.put(None)
         for thread in self._threads:
             thread.join()
 
@@ -54,8 +60,7 @@ class Movers:
     def prefetch(self, job: Job, node: int) -> None:
         for data, mode in job.accesses.items():
             if _is_worth_fetching(data, mode, node):
-                self._wanted[node - 1].put(job)
-                return
+                self._wanted[node - 1].inbox.put((job, data))
 
     def finished(self, job: Job) -> None:
         if job.counted:
@@ -91,41 +96,55 @@ def _is_worth_fetching(data: Data, mode: int, node: int) -> bool:
     return mode & READS != 0 and valid != 0 and not valid >> node & 1 and data.nbytes >= _SMALLEST
 
 
-def _fetch(
-    memory: DeviceMemory, wanted: SimpleQueue[Job | None], graph_lock: threading.Lock
-) -> None:
-    """In the order in which the GPU will take the jobs."""
-    memory.device.activate()
-    waiting: list[tuple[int, int, Job]] = []
-    pause: float | None = None
-    while True:
-        try:
-            job = wanted.get(timeout=pause)
-        except Empty:
-            full = not _fetch_for(waiting[0][2], memory, graph_lock)
-            if not full:
-                heappop(waiting)
-            pause = _AWAIT_ROOM if full else 0.0 if waiting else None
-        else:
-            if job is None:
-                return
-            heappush(waiting, (-job.priority, job.number, job))
-            job, pause = None, 0.0  # an idle thread keeps nothing alive
+class _Wanted:
+    """What one GPU's ready jobs lack, in the order in which it will take them."""
 
+    def __init__(self, memory: DeviceMemory, graph_lock: Any) -> None:
+        self.inbox: SimpleQueue[tuple[Job, Data] | None] = SimpleQueue()
+        self._memory = memory
+        self._graph_lock = graph_lock
+        self._choosing = threading.Lock()
+        self._heap: list[tuple[int, int, Job, Data]] = []
+        self._arrivals = 0
 
-def _fetch_for(job: Job, memory: DeviceMemory, graph_lock: threading.Lock) -> bool:
-    """False if it has to wait for room."""
+    def serve(self) -> None:
+        self._memory.device.activate()
+        while self._fetch_next():
+            pass
 
-    def is_waiting() -> bool:
-        with graph_lock:
+    def _fetch_next(self) -> bool:
+        with self._choosing:
+            chosen = self._choose()
+        if chosen is not None:
+            with contextlib.suppress(Exception):  # the job will meet the failure, and report it
+                self._memory.prefetch(chosen[1], functools.partial(self._is_waiting, chosen[0]))
+        return chosen is not None
+
+    def _is_waiting(self, job: Job) -> bool:
+        with self._graph_lock:
             return job.state == READY
 
-    with contextlib.suppress(Exception):  # the job will meet the same failure, and report it
-        for data, mode in job.accesses.items():
-            wanted = job.state == READY and _is_worth_fetching(data, mode, memory.node)
-            if wanted and not memory.prefetch(data, is_waiting):
-                return False
-    return True
+    def _choose(self) -> tuple[Job, Data] | None:
+        """`None` at the end."""
+        heap, memory = self._heap, self._memory
+        while True:
+            while heap and (heap[0][2].state != READY or memory in heap[0][3].replicas):
+                heappop(heap)
+            if heap and self.inbox.empty() and memory.has_room_to_prefetch(heap[0][3]):
+                _, _, job, data = heappop(heap)
+                return job, data
+            if not self._receive(_AWAIT_ROOM if heap else None):
+                return None
+
+    def _receive(self, timeout: float | None) -> bool:
+        try:
+            item = self.inbox.get(timeout=timeout)
+        except Empty:
+            return True
+        if item is not None:
+            self._arrivals += 1
+            heappush(self._heap, (-item[0].priority, self._arrivals, item[0], item[1]))
+        return item is not None
 
 
 def _write_back(memory: DeviceMemory, final: SimpleQueue[tuple[Data, bool] | None]) -> None:

@@ -178,6 +178,8 @@ class FakeDevice:
         self.downloads.enqueue(np.copyto, host, self.view(block, host, order))
         return self.wait(start), self.wait(self.downloads.mark())
 
+    write_back = download
+
     def scope(self, arrays):
         return contextlib.nullcontext()
 
@@ -187,6 +189,9 @@ class FakeDevice:
 
     def passed(self, mark):
         return mark.passed.is_set()
+
+    def span(self, start, end, passed):
+        return self.wait(start), self.wait(end)
 
     def wait(self, mark):
         mark.passed.wait()

@@ -9,12 +9,13 @@ FOLDERS = {"runtime": "stardial", "workers": "stardial/workers", "profiling": "s
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
+    """Built as on a machine that has no C compiler."""
     source = tmp_path_factory.mktemp("source")
     for name in FOLDERS:
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    done = python("-m", "build", "--wheel", "--no-isolation", source, STARDIAL_COMPILE="0")
+    done = python("-m", "build", "--wheel", "--no-isolation", source, CC="no-such-compiler")
     assert done.returncode == 0, done.stdout + done.stderr
     return next(source.glob("dist/*.whl"))
 

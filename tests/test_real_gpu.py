@@ -242,3 +242,22 @@ def test_the_bytes_of_a_small_cholesky_match_a_count_by_hand(watched):
     assert traffic(watched, 0, 1) == traffic(watched, 1, 0) == (6 * 100 * 100 * 8, 6)
     with pytest.raises(np.linalg.LinAlgError):
         cholesky.factorise(watched, -matrices.make(300), 100)
+
+
+@pytest.mark.parametrize("limit", [None, 200])
+def test_tiles_staged_by_several_threads_early_and_on_demand(limit):
+    shape = 3 * 2100, 3 * 2200  # tiles of 35 MiB, in memory that cannot be pinned
+    host = np.frombuffer(bytearray(8 * shape[0] * shape[1])).reshape(shape)
+    host[...] = expected = np.random.default_rng(0).integers(1000, size=shape)
+    with sd.Runtime(ncpu=1, ncuda=1, limit_cuda_mem=limit) as rt:
+        whole = rt.register(host)
+        rt.submit(gpu(add), rt.register(np.zeros((1, 1))), 1).result()
+        for _ in range(2):
+            tiles = whole.partition(3, 3)
+            for tile in [*tiles.flat] * 2:
+                rt.submit(gpu(add), tile, 1)
+            whole.unpartition()
+        if limit is None:
+            rt.submit(gpu(add), whole, 1)
+    assert np.array_equal(host, expected + (5 if limit is None else 4))
+    assert limit or traffic(rt)[0] == 3 * host.nbytes + 8

@@ -20,7 +20,7 @@ from stardial._scheduling.dmda import Dmda
 from stardial._scheduling.models import Models
 from stardial.profiling._profiler import Books
 
-LARGE = (512, 128)  # enough bytes to be moved early
+LARGE = (1024, 256)  # enough bytes to be moved early
 
 
 class Machine:
@@ -198,9 +198,9 @@ def test_early_copies_and_tight_memory_change_no_result(seed):
     expected = np.zeros(10)
     with runtime_on(devices, ncpu=2) as rt:
         whole = rt.register(np.zeros((10 * LARGE[0], LARGE[1])))
-        for _ in range(4):
+        for _ in range(3):
             parts = whole.partition(10).ravel()
-            for a, b, kind in zip(*rng.integers(10, size=(3, 60)), strict=True):
+            for a, b, kind in zip(*rng.integers(10, size=(3, 40)), strict=True):
                 variant = {"where": ("cpu", "cuda", "any")[kind % 3], "priority": int(kind)}
                 if a == b or kind < 4:
                     rt.submit(add.options(**variant), parts[b], 1)

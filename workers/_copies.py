@@ -6,6 +6,7 @@ Pinned memory whose rows are wide enough is copied where it lies. Anything else 
 import threading
 from typing import Any
 
+from stardial.profiling import _machine
 from stardial.profiling._clock import Interval
 from stardial.profiling._driver import check, cu, side_stream
 from stardial.workers import _layout, _pinning
@@ -20,10 +21,14 @@ _WIDEST_PITCH = (1 << 31) - 1
 class _Lane:
     """A stream of copies in one direction."""
 
-    def __init__(self, context: Any, events: Events) -> None:
+    def __init__(self, context: Any, events: Events, background: bool) -> None:
+        """In the `background` several lanes work side by side, so each has only one thread."""
         self._events = events
         self._stream = side_stream()
-        self._stager = Stager(context, self._stream)
+        threads = min(8, max(1, _machine.core_count() // 2))
+        self._stager = Stager(
+            context, self._stream, *((1, 16 << 20) if background else (threads, 4 << 20))
+        )
 
     def close(self) -> None:
         cu.cuStreamSynchronize(self._stream)
@@ -53,8 +58,8 @@ class Uploads(_Lane):
 class Downloads(_Lane):
     """For any thread."""
 
-    def __init__(self, context: Any, events: Events) -> None:
-        super().__init__(context, events)
+    def __init__(self, context: Any, events: Events, background: bool) -> None:
+        super().__init__(context, events, background)
         self._lock = threading.Lock()  # keeps a copy next to its marks, and guards the buffers
 
     def run(self, pointer: int, host: Array) -> Interval:
@@ -73,11 +78,10 @@ class Downloads(_Lane):
                     request.dstHost, request.dstPitch = host.ctypes.data, rows.pitch
                     check(cu.cuMemcpy2DAsync(request, self._stream))
                 end = self._events.mark(self._stream)
-            ended = self._events.wait(end)
+            return self._events.span(start, end, passed=False)
         except BaseException:
             cu.cuStreamSynchronize(self._stream)  # after Ctrl-C, no copy may land later
             raise
-        return self._events.wait(start), ended
 
 
 _HOST = cu.CUmemorytype.CU_MEMORYTYPE_HOST

@@ -99,7 +99,7 @@ class CudaWorker(WorkerThread[J]):
         while not self._stopping:
             if self._owed:
                 self._feed.call_back(self._owed.popleft(), self._account.switch)
-            elif self._flights and self._land_oldest(wait=False):
+            elif len(self._flights) > 1 and self._land_oldest(wait=False):
                 pass
             elif len(self._flights) >= _DEPTH:
                 self._account.switch(SLEEPING)
@@ -210,15 +210,15 @@ class CudaWorker(WorkerThread[J]):
             flight = self._flights[0]
             if not (wait or flight.end is None or self._device.passed(flight.end)):
                 return False
-            self._land(flight, by_worker)
+            self._land(flight, not wait, by_worker)
             return True
         finally:
             self._landing.release()
 
-    def _land(self, flight: _Flight[J], by_worker: bool) -> None:
+    def _land(self, flight: _Flight[J], passed: bool, by_worker: bool) -> None:
         job, error = flight.job, flight.error
         try:
-            span = self._await(flight)
+            span = self._await(flight, passed)
             gaps = self._watch.gaps(flight.receipt, span.end)
         except Exception as fault:
             # A fault ruins the whole context, so this job's neighbours in flight will follow.
@@ -245,14 +245,13 @@ class CudaWorker(WorkerThread[J]):
         self._flights.popleft()
         self._owe(self._feed.finish(job, flight.result, error, int(by_worker)))
 
-    def _await(self, flight: _Flight[J]) -> Span:
-        wait = self._device.wait
+    def _await(self, flight: _Flight[J], passed: bool) -> Span:
         data_ready = self._residence.await_uploads(flight.uploads) if flight.uploads else None
         if flight.end is None:  # the body never ran, or the stream no longer takes marks
-            now = wait(self._device.mark())
+            now = self._device.wait(self._device.mark())
             return Span(now, now, (), data_ready)
-        end = wait(flight.end)
-        return Span(wait(flight.start), end, (), data_ready)
+        start, end = self._device.span(flight.start, flight.end, passed)
+        return Span(start, end, (), data_ready)
 
 
 _FOR_EVER = 1 << 100  # the account cuts it to the present

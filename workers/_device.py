@@ -63,7 +63,10 @@ class Device(Protocol):
         """Start a copy on the upload stream. Later work on the compute stream waits for it."""
 
     def prefetch(self, block: Block, host: Array, order: Order) -> Interval:
-        """Upload on a stream of its own, and wait for that alone. For one thread."""
+        """Upload on a stream of its own, and wait for that alone."""
+
+    def write_back(self, block: Block, host: Array, order: Order) -> Interval:
+        """The same the other way. A thread that calls one of these two never calls the other."""
 
     def download(self, block: Block, host: Array, order: Order) -> Interval:
         """Copy on the download stream, and wait for that alone."""
@@ -76,6 +79,9 @@ class Device(Protocol):
 
     def passed(self, mark: Mark) -> bool:
         """Whether `wait` would return, or raise, at once."""
+
+    def span(self, start: Mark, end: Mark, passed: bool) -> Interval:
+        """As `wait` for each of two marks of one stream; `passed` if `end` is known to be."""
 
     def wait(self, mark: Mark) -> int:
         """Wait until the device passes the mark, and return when it did, on the host clock."""

@@ -10,13 +10,14 @@ import time
 from collections import deque
 from typing import Any
 
-from stardial.profiling._clock import Clock, ClockMap
+from stardial.profiling._clock import Clock, ClockMap, Interval
 from stardial.profiling._driver import check, cu, finished, side_stream
 
 _ANCHOR_EVERY = 1.0  # seconds
 _PATIENCE = 0.01  # a few of a neighbour's time slices
 _GOOD_BRACKET_NS = 20_000
 _TRIES = 3
+_record, _elapsed = cu.cuEventRecord, cu.cuEventElapsedTime
 
 
 class Events:
@@ -43,7 +44,8 @@ class Events:
             # Its waiter spins, as is CUDA's default; a sleeping one wakes 0.2 ms late.
             event = check(cu.cuEventCreate(0))
             self._all.append(event)
-        check(cu.cuEventRecord(event, stream))
+        if (result := _record(event, stream))[0]:
+            check(result)
         return event
 
     def wait(self, event: Any) -> int:
@@ -55,6 +57,22 @@ class Events:
             host_time = self._map.to_host(self._device_time(event))
         self._spare.append(event)
         return host_time
+
+    def span(self, start: Any, end: Any, passed: bool) -> Interval:
+        """As `wait` for each of two marks of one stream, in half the calls."""
+        if not passed:
+            check(cu.cuEventSynchronize(end))
+        with self._lock:
+            if time.monotonic() - self._anchored > _ANCHOR_EVERY:
+                self._reanchor()
+            failed, began = _elapsed(self._anchor, start)
+            also_failed, ended = _elapsed(self._anchor, end)
+            if failed or also_failed:
+                check((failed or also_failed,))
+            to_host, anchor = self._map.to_host, self._anchor_time
+            span = to_host(anchor + round(began * 1e6)), to_host(anchor + round(ended * 1e6))
+        self._spare += start, end
+        return span
 
     def close(self) -> None:
         for event in self._all:

@@ -2,9 +2,10 @@
 
 import contextlib
 import importlib
+import threading
 from collections import defaultdict
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 from stardial.profiling._clock import Clock, Interval
 from stardial.profiling._driver import check, cu, current
@@ -16,6 +17,8 @@ from stardial.workers import _layout, _numba, _pinning
 from stardial.workers._copies import Downloads, Uploads
 from stardial.workers._device import Array, Arrays, Order, Upload
 from stardial.workers._events import Events
+
+Lane = TypeVar("Lane", Uploads, Downloads)
 
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 _NO_SCOPE = contextlib.nullcontext()
@@ -45,8 +48,10 @@ class Gpu:
             self._compute = compute
             self.stream = _numba.wrap_stream(int(compute))
             self._events = Events(clock)
-            self._uploads, self._prefetches = (Uploads(context, self._events) for _ in range(2))
-            self._downloads = Downloads(context, self._events)
+            self._uploads = Uploads(context, self._events, background=False)
+            self._downloads = Downloads(context, self._events, background=False)
+        self._background: dict[int, Any] = {}
+        """The lane of each thread that prefetches, or that writes back."""
         self.probes: Probes | str = Probes(
             lambda: Sentinel(context, compute, clock), lambda: Neighbours(card)
         )
@@ -96,8 +101,18 @@ class Gpu:
         return upload
 
     def prefetch(self, block: int, host: Array, order: Order) -> Interval:
-        upload = self._prefetches.start(block, _layout.in_order(host, order))
-        return self.wait(upload.start), self.wait(upload.end)
+        upload = self._lane(Uploads).start(block, _layout.in_order(host, order))
+        return self._events.span(upload.start, upload.end, passed=False)
+
+    def write_back(self, block: int, host: Array, order: Order) -> Interval:
+        return self._lane(Downloads).run(block, _layout.in_order(host, order))
+
+    def _lane(self, kind: type[Lane]) -> Lane:
+        thread = threading.get_ident()
+        if thread not in self._background:
+            self._background[thread] = kind(self._context, self._events, background=True)
+        lane: Lane = self._background[thread]
+        return lane
 
     def download(self, block: int, host: Array, order: Order) -> Interval:
         with current(self._context):
@@ -120,13 +135,15 @@ class Gpu:
     def passed(self, mark: Any) -> bool:
         return bool(cu.cuEventQuery(mark)[0] != _NOT_READY)
 
+    def span(self, start: Any, end: Any, passed: bool) -> Interval:
+        return self._events.span(start, end, passed)
+
     def wait(self, mark: Any) -> int:
         return self._events.wait(mark)
 
     def close(self) -> None:
         with current(self._context):
-            self._uploads.close()
-            self._prefetches.close()
-            self._downloads.close()
+            for lane in (self._uploads, self._downloads, *self._background.values()):
+                lane.close()
             self._events.close()
         _spare_streams[self._index].append(self._compute)

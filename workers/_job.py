@@ -66,10 +66,8 @@ class Feed(Protocol[J]):
         """Run the jobs' callbacks, telling the worker's account through `switch`."""
 
 
-class Staged(NamedTuple):
-    args: Sequence[Any]
-    """With device arrays in the places of handles."""
-    uploads: Sequence[Upload]
+Staged: TypeAlias = tuple[Sequence[Any], Sequence[Upload]]
+"""A job's arguments, with device arrays in the places of handles, and the copies that it awaits."""
 
 
 J_contra = TypeVar("J_contra", bound=Job, contravariant=True)

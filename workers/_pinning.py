@@ -1,9 +1,10 @@
 """Pins users' arrays in place once that pays.
 
 A copy from pinned memory is asynchronous and runs at the link's speed. Other memory goes through
-pinned buffers at about half that, and pinning and unpinning it would take as long as staging it
-twice. So what only goes to the GPU and back is staged, and an array is pinned once more than twice
-its size has been asked for.
+pinned buffers, at up to half that, with several cores. An array of up to 1 GiB takes less time to
+pin than those buffers do to allocate, so it is pinned when a quarter of its size has been asked
+for. Pinning a larger one would hold up its first tasks for as long as the whole copy takes, so that
+waits until it has gone to the GPU and back and is asked for again.
 
 What is pinned is the array that owns the memory, so views registered apart share one pinning, in
 all runtimes. Memory that NumPy does not own (a mapped file, whose pages must stay the kernel's to
@@ -20,6 +21,7 @@ from stardial.profiling._driver import cu
 from stardial.workers._device import Array
 
 _SMALLEST = 1 << 20  # below this, a staged copy costs less than the driver call
+_LARGE = 1 << 30
 
 
 @attrs.define
@@ -71,7 +73,7 @@ def is_pinned(host: Array) -> bool:
             low, high = byte_bounds(region.owner)
             if first and _already_pinned(low, high):
                 region.decided = region.pinned = True
-            elif high - low >= _SMALLEST and region.asked > 2 * (high - low):
+            elif high - low >= _SMALLEST and region.asked > _worth_pinning_after(high - low):
                 region.decided = True
                 if region.owner.flags.owndata:
                     flags = cu.CU_MEMHOSTREGISTER_PORTABLE
@@ -79,6 +81,10 @@ def is_pinned(host: Array) -> bool:
                         0
                     ]
         return region.pinned
+
+
+def _worth_pinning_after(size: int) -> int:
+    return size // 4 if size <= _LARGE else 2 * size
 
 
 def _already_pinned(low: int, high: int) -> bool:

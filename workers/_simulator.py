@@ -62,6 +62,8 @@ class Simulator:
         np.copyto(host, _dense(block, host, order))
         return start, self._clock()
 
+    write_back = download
+
     def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
         return _launching
 
@@ -70,6 +72,9 @@ class Simulator:
 
     def passed(self, mark: int) -> bool:
         return True
+
+    def span(self, start: int, end: int, passed: bool) -> Interval:
+        return start, end
 
     def wait(self, mark: int) -> int:
         return mark

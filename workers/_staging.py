@@ -1,6 +1,8 @@
 """Copies memory that is not pinned, in pieces, through a few buffers that are.
 
-One core fills buffers at a sixth of the link's speed, so a large copy is shared among threads.
+One core fills buffers at a sixth of the link's speed, so a large copy that someone waits for is
+shared among threads. Pieces are large: each costs several passings of the GIL, which among many
+threads take longer than a small piece does.
 """
 
 import ctypes
@@ -11,13 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from stardial.profiling import _machine
 from stardial.profiling._driver import check, cu
 from stardial.workers import _layout
 from stardial.workers._device import Array
 
-_BUFFER_BYTES = 2 << 20
-_MAX_THREADS = 8
 _Share = list[tuple[int, Array]]
 """Pieces, each with its address on the device."""
 
@@ -25,27 +24,35 @@ _Share = list[tuple[int, Array]]
 class _Buffer:
     """Pinned memory, and an event for the last copy that used it."""
 
-    def __init__(self) -> None:
-        self.address = check(cu.cuMemHostAlloc(_BUFFER_BYTES, 0))
-        self.event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        self._bytes = memoryview((ctypes.c_char * _BUFFER_BYTES).from_address(self.address))
+    def __init__(self, size: int) -> None:
+        self.address = check(cu.cuMemHostAlloc(size, 0))
+        self._event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self._bytes = memoryview((ctypes.c_char * size).from_address(self.address))
+        self._in_use = False
+
+    def used_by(self, stream: Any) -> None:
+        check(cu.cuEventRecord(self._event, stream))
+        self._in_use = True
 
     def shaped_as(self, piece: Array) -> Array:
-        check(cu.cuEventSynchronize(self.event))
+        if self._in_use:
+            check(cu.cuEventSynchronize(self._event))
+            self._in_use = False
         return np.ndarray(piece.shape, piece.dtype, self._bytes)
 
     def close(self) -> None:
-        cu.cuEventDestroy(self.event)
+        cu.cuEventDestroy(self._event)
         cu.cuMemFreeHost(self.address)
 
 
 class Stager:
     """For one stream, and one caller at a time. Its threads and buffers are made when needed."""
 
-    def __init__(self, context: Any, stream: Any) -> None:
+    def __init__(self, context: Any, stream: Any, threads: int, piece: int) -> None:
         self._context = context
         self._stream = stream
-        self._threads = min(_MAX_THREADS, max(1, _machine.core_count() // 2))
+        self._threads = threads
+        self._piece = piece
         self._buffers: list[list[_Buffer]] = []
         self._helpers: list[_Helper] = []
 
@@ -65,10 +72,10 @@ class Stager:
     def _share_out(
         self, move: Callable[[_Share, list[_Buffer]], None], pointer: int, host: Array
     ) -> None:
-        pieces = list(_pieces(pointer, host))
-        threads = min(self._threads, max(1, len(pieces) // 2))
+        pieces = list(_pieces(pointer, host, self._piece))
+        threads = min(self._threads, len(pieces))
         while len(self._buffers) < threads:
-            self._buffers.append([_Buffer(), _Buffer()])
+            self._buffers.append([_Buffer(self._piece), _Buffer(self._piece)])
         while len(self._helpers) < threads - 1:
             try:
                 self._helpers.append(_Helper(self._context))
@@ -89,7 +96,7 @@ class Stager:
             buffer = buffers[0]
             np.copyto(buffer.shaped_as(piece), piece)
             check(cu.cuMemcpyHtoDAsync(pointer, buffer.address, piece.nbytes, self._stream))
-            check(cu.cuEventRecord(buffer.event, self._stream))
+            buffer.used_by(self._stream)
 
     def _receive(self, share: _Share, buffers: list[_Buffer]) -> None:
         """The link fills one buffer while this thread empties the other."""
@@ -97,7 +104,7 @@ class Stager:
             if n < len(share):
                 (pointer, piece), buffer = share[n], buffers[n % 2]
                 check(cu.cuMemcpyDtoHAsync(buffer.address, pointer, piece.nbytes, self._stream))
-                check(cu.cuEventRecord(buffer.event, self._stream))
+                buffer.used_by(self._stream)
             if n:
                 piece = share[n - 1][1]
                 np.copyto(piece, buffers[(n - 1) % 2].shaped_as(piece))
@@ -141,9 +148,9 @@ class _Helper:
             self._idle.set()
 
 
-def _pieces(pointer: int, host: Array) -> Iterator[tuple[int, Array]]:
-    if host.itemsize > _BUFFER_BYTES:  # one record would not fit in a buffer
+def _pieces(pointer: int, host: Array, size: int) -> Iterator[tuple[int, Array]]:
+    if host.itemsize > size:  # one record would not fit in a buffer
         host = host[..., np.newaxis].view(np.uint8)
-    for piece in _layout.pieces(host, _BUFFER_BYTES):
+    for piece in _layout.pieces(host, size):
         yield pointer, piece
         pointer += piece.nbytes

@@ -99,7 +99,8 @@ class PreemptionWatch:
         if receipt is None or self._account.unwatched:
             return None
         if receipt is _ALONE:  # unless a neighbour came while the task ran
-            return () if self._attempt(self._has_neighbours) is False else None
+            alone = self._is_still_alone() or self._attempt(self._has_neighbours) is False
+            return () if alone else None
         assert self._sentinel is not None
         gaps: list[Interval] | None = self._attempt(self._sentinel.gaps, receipt, end)
         return gaps
@@ -117,13 +118,16 @@ class PreemptionWatch:
 
     def _prepare(self) -> GapSource | None:
         """The sentinel, if the next task is to be watched."""
-        if self._account.unwatched or not self._account.enabled:
+        if self._account.unwatched or not self._account.enabled or self._is_still_alone():
             return None
         if not (self._always or self._attempt(self._has_neighbours)):
             return None
         if self._sentinel is None:
             self._sentinel = self._attempt(self._probes.sentinel)
         return self._sentinel
+
+    def _is_still_alone(self) -> bool:
+        return not (self._always or self._shared) and time.monotonic() - self._looked < _LOOK_EVERY
 
     def _has_neighbours(self) -> bool:
         if time.monotonic() - self._looked >= _LOOK_EVERY:

@@ -34,6 +34,7 @@ _PESSIMISM: Final = 100.0  # times the GPU's time
 _CORE_FLOPS: Final = 20.0  # in a nanosecond
 _AFFORDABLE: Final = 20.0  # a trial may add a twentieth to what the codelet has cost
 _HOPELESS: Final = 200.0  # times the GPU's time
+_FLOPS_ERROR: Final = 8.0  # likewise, for a guess from flops
 _MARGIN: Final = 1.1
 _LAUNCH: Final = 50e3  # a GPU worker's own time for a task
 _STUCK: Final = 2e9  # of backlog: then even a task that nobody has timed is tried elsewhere
@@ -51,6 +52,7 @@ class _Place:
         """Their predicted time; `running` is that of the `taken` jobs that have yet to end."""
         self.running = 0.0
         self.taken = 0
+        self.untimed = 0
         self.overdue = 0.0
         self.progressed = False
 
@@ -89,7 +91,8 @@ class Dmda(Policy):
         self._leave(job)  # if a worker has handed it back
         for place in self._places:
             if job.mask == place.mask:
-                job.cost = 0.0 if case is None else max(0.0, case.series[place.node].estimate)
+                series = None if case is None else case.series[place.node]
+                job.cost = series.estimate if series is not None and series.count > 1 else 0.0
                 place.queued += job.cost
                 place.own.push(job)
                 break
@@ -126,6 +129,7 @@ class Dmda(Policy):
             job.place = place.node
             place.running += job.cost
             place.taken += 1
+            place.untimed += job.cost == 0
             if best is not None and best.trial == place.node and job.case is not None:
                 job.case.series[place.node].trying = best.case.series[place.node].trying = True
                 job.tried, self._version = best.case, -1
@@ -150,13 +154,16 @@ class Dmda(Policy):
     def tick(self, elapsed: float) -> None:
         for place in self._places:
             stalled = place.taken >= place.workers and not place.progressed
-            place.overdue = place.overdue + elapsed if stalled else 0.0
+            # A codelet's first time on a GPU may take seconds, and says nothing of the next.
+            weight = 0.1 if place.untimed and place.node != HOST else 1.0
+            place.overdue = place.overdue + weight * elapsed if stalled else 0.0
             place.progressed = False
 
     def _leave(self, job: Job) -> None:
         if job.place >= 0:
             place = self._places[job.place]
             place.taken -= 1
+            place.untimed -= job.cost == 0
             place.running = place.running - job.cost if place.taken else 0.0
             place.progressed, place.overdue = True, 0.0
             if job.tried is not None and job.case is not None:
@@ -225,38 +232,41 @@ class Dmda(Policy):
         ):
             group.home = HOST
 
-    def _backlog(self, place: _Place) -> float:
-        work = place.queued + place.running
-        for group in self._groups.values():
-            if group.home == place.node and group.timed:
-                work += group.lane.size * group.costs[place.node]
-        return work / place.workers + place.overdue / 2
+    def _wait_at_home(self, group: _Group) -> float:
+        """Until the last of its jobs would end there. A lower priority is not in its way."""
+        place, priority = self._places[group.home], group.lane.late_priority()
+        if group.trial == group.home and group.lane.size == 1:  # it is kept for that trial
+            return place.overdue
+        work = place.running + place.queued * place.own.part_before(priority)
+        for other in self._groups.values():
+            if other.home == group.home and other.timed:
+                work += other.lane.size * other.lane.part_before(priority) * other.costs[other.home]
+        return max(work / place.workers + place.overdue / 2, _at_home(group))
 
     def _to_steal(self, thief: _Place) -> _Group | None:
         best, least = None, _NEVER
-        backlogs: list[float] | None = None
         for group in self._groups.values():
-            cost = group.costs[thief.node]
             if group.home != thief.node and group.lane.mask & thief.mask:
-                if backlogs is None:
-                    backlogs = [self._backlog(place) for place in self._places]
-                if thief.node != HOST:
-                    cost = thief.running + (0.0 if cost == _NEVER else cost)
-                at_home = group.costs[group.home] if group.timed else _BRIEF
-                ratio = cost / max(1.0, at_home)
-                wait = max(backlogs[group.home], at_home)
-                if group.trial == group.home and group.lane.size == 1:  # it is kept for that trial
-                    wait = self._places[group.home].overdue
-                if _MARGIN * cost < wait and ratio < least:
+                cost = group.costs[thief.node]
+                if thief.node != HOST and cost == _NEVER:  # it is as unknown at home
+                    cost = 0.0
+                ratio = cost / max(1.0, _at_home(group))
+                if thief.node != HOST:  # it queues, and work that suits it better may be coming
+                    cost = _NEVER if thief.taken and ratio > 2 else cost + thief.running
+                if ratio < least and _MARGIN * cost < self._wait_at_home(group):
                     best, least = group, ratio
         return best
+
+
+def _at_home(group: _Group) -> float:
+    return group.costs[group.home] if group.timed else _BRIEF
 
 
 def _is_worth_a_trial(cost: float, case: Case, gpu: int) -> bool:
     """`cost` is a guess, or from too few samples to be sure of."""
     tried, there = case.series[HOST].count, case.series[gpu]
     time = case.time(gpu)
-    if cost > _HOPELESS * time:
+    if cost > (_FLOPS_ERROR if there.flops else _HOPELESS) * time:
         return False
     if not tried and (cost < _BRIEF or there.saved * time > cost):
         return True

@@ -55,6 +55,17 @@ class Lane:
         self.size -= 1
         return job
 
+    def late_priority(self) -> int:
+        """Of the job that `pop_late` would give."""
+        ranked = self._ranked
+        return -ranked[-1][0] if ranked and (ranked[-1][0] > 0 or not self._plain) else 0
+
+    def part_before(self, priority: int) -> float:
+        """Roughly what part of its jobs would go before a later one of that priority."""
+        if not self.size or self.head().priority < priority:
+            return 0.0
+        return 1.0 if self.late_priority() >= priority else 0.5
+
     def goes_before(self, other: "Lane") -> bool:
         mine, theirs = self.head(), other.head()
         if self._use_priority and mine.priority != theirs.priority:
