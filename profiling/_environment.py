@@ -8,6 +8,7 @@ _STARPU_NAMES = frozenset(
         "BUS_STATS",
         "BUS_STATS_FILE",
         "LIMIT_CUDA_MEM",
+        "LIMIT_MAX_SUBMITTED_TASKS",
         "NCPU",
         "NCUDA",
         "PROFILING",

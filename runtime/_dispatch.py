@@ -1,4 +1,7 @@
-"""The workers' side of the graph: taking jobs, finishing them, and running their callbacks."""
+"""The workers' side of the graph: taking jobs, finishing them, and running their callbacks.
+
+It also keeps producers from getting too far ahead of them.
+"""
 
 import logging
 import threading
@@ -24,12 +27,15 @@ class Dispatcher:
     turn, and from then on every task costs context switches.
     """
 
-    def __init__(self, graph: Graph, scheduler: Policy, sleepers: Sleepers, clock: Clock) -> None:
+    def __init__(
+        self, graph: Graph, scheduler: Policy, sleepers: Sleepers, clock: Clock, limit: int
+    ) -> None:
         self.bits: dict[int, int] = {}
         """The bit of each of the runtime's own threads, by thread id."""
         self.running: dict[int, Node | None] = {}
         """By bit, what such a thread took last."""
         self._graph = graph
+        self._limit = limit
         self._scheduler = scheduler
         self._sleepers = sleepers
         self._clock = clock
@@ -39,6 +45,30 @@ class Dispatcher:
     def enlist(self, worker_id: int) -> None:
         with self._graph.lock:
             self.bits[threading.get_ident()] = 1 << worker_id
+
+    def submit_when_there_is_room(self, job: Job) -> None:
+        if len(self._graph.active) >= self._limit:
+            self.await_room()
+        self._graph.submit(job)
+
+    def await_room(self) -> None:
+        """Hold a producer back at the limit, unless the tasks may be waiting for it.
+
+        They may, if it is one of the runtime's threads or is inside an acquire or a callback.
+        """
+        graph, thread, pause = self._graph, threading.get_ident(), 1e-4
+        with graph.lock:
+            if (
+                len(graph.active) < self._limit
+                or thread in self.bits
+                or thread in graph.held.values()
+            ):
+                return
+        while (
+            len(graph.active) > self._limit * 9 // 10 and graph.closed is None
+        ):  # so that it then submits a batch
+            time.sleep(pause)
+            pause = min(2 * pause, 0.005)
 
     def take(self, worker_id: int) -> Job | None:
         bit = 1 << worker_id

@@ -70,6 +70,7 @@ class Executor(concurrent.futures.Executor):
         job = self._bind(fn, args, kwargs)
         task: Task[T] = Task(self._engine, job)
         future = _TaskFuture(task)
+        self._engine.dispatcher.await_room()  # not under the lock, which ending tasks need
         with self._lock:
             if not self._open:
                 raise ShutDownError("cannot schedule new futures after shutdown")

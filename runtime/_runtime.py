@@ -67,6 +67,7 @@ class Runtime:
             gives a warning.
         counters: the CPU events to count in each task, under PAPI's names or perf's.
         probe_share: the part of each codelet's GPU tasks that `stalls` and `metrics` take: 0.01.
+        limit_max_submitted_tasks: `submit` waits while this many are unfinished: 2,000,000.
         clock: returns monotonic integer nanoseconds; by default `time.monotonic_ns`.
     """
 
@@ -83,6 +84,7 @@ class Runtime:
         probes: str | Iterable[str] | None = None,
         counters: str | Iterable[str] | None = None,
         probe_share: float | None = None,
+        limit_max_submitted_tasks: int | None = None,
         clock: Callable[[], int] | None = None,
     ) -> None:
         settings = _settings.resolve(
@@ -96,6 +98,7 @@ class Runtime:
             probes,
             counters,
             probe_share,
+            limit_max_submitted_tasks,
         )
         clock = time.monotonic_ns if clock is None else clock
         if not isinstance(clock(), int):
@@ -120,7 +123,8 @@ class Runtime:
         scheduler, self._models = choice.make(sched, workers, names, books, sleepers, self._movers)
         self._graph = graph = Graph(scheduler, sleepers, books)
         graph.counted = settings.counters
-        dispatcher = Dispatcher(graph, scheduler, sleepers, clock)
+        dispatcher = Dispatcher(graph, scheduler, sleepers, clock, settings.max_submitted)
+        self._submit = dispatcher.submit_when_there_is_room
         self._engine = Engine(graph, dispatcher, Waits(graph, dispatcher))
         self._crew = Crew(settings, workers, devices, books, dispatcher, sleepers, recorder)
         self._store = Store(*self._engine, tuple(self._crew.memories))
@@ -188,7 +192,7 @@ class Runtime:
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]:
         """Run a codelet, or any callable, after the tasks whose data or results it uses."""
         job = self._bind(fn, args, kwargs)
-        self._graph.submit(job)
+        self._submit(job)
         return Task(self._engine, job)
 
     def executor(self) -> concurrent.futures.Executor:

@@ -18,6 +18,7 @@ from stardial.profiling._probes.watch import MODES
 
 MAX_WORKERS = 4096
 PROBES = ("pcie", "energy", "stalls", "metrics", "nvtx")
+_MAX_SUBMITTED = 2_000_000  # about a gigabyte of tasks
 _PROBE_SHARE = 0.01
 
 
@@ -32,6 +33,7 @@ class Settings:
     preemption: str
     trace: Path | None
     probes: tuple[str, ...]
+    max_submitted: int
     probe_share: float
     stall_period: int
     conf: Conf | None
@@ -57,6 +59,7 @@ def resolve(
     probes: str | Iterable[str] | None,
     counters: str | Iterable[str] | None,
     probe_share: float | None,
+    max_submitted: int | None,
 ) -> Settings:
     ncpu = _count("ncpu", ncpu, 0)
     if ncpu is not None and ncpu > MAX_WORKERS:
@@ -79,6 +82,7 @@ def resolve(
         preemption=_preemption(preemption),
         trace=None if trace is None else Path(trace).expanduser(),
         probes=_probes(probes),
+        max_submitted=_count("limit_max_submitted_tasks", max_submitted, 1) or _MAX_SUBMITTED,
         probe_share=_probe_share(probe_share),
         stall_period=_stall_period(),
         conf=conf.from_environment(),

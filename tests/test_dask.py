@@ -54,7 +54,7 @@ def test_the_profile_has_dasks_names_dependencies_and_order(tmp_path):
     assert [(t.name, t.priority, t.dependencies) for t in tasks] == [
         ("load", 0, ()),
         ("load", -1, ()),
-        ("total-sum", -2, (tasks[0].id, tasks[1].id)),
+        ("total-sum", 1, (tasks[0].id, tasks[1].id)),
     ]
 
 

@@ -153,3 +153,20 @@ def test_a_blas_loaded_later_is_limited_too():
         "    print({i['num_threads'] for i in rt.submit(threadpoolctl.threadpool_info).result()})",
     )
     assert done.stdout == "{1}\n", done.stderr
+
+
+@pytest.mark.parametrize("through", ["submit", "executor"])
+def test_a_fast_producer_is_held_back_but_never_one_that_the_tasks_wait_for(through, monkeypatch):
+    monkeypatch.setenv("STARPU_LIMIT_MAX_SUBMITTED_TASKS", "10")
+    with sd.Runtime(ncpu=1, ncuda=0) as rt:
+        submit, most = rt.submit if through == "submit" else rt.executor().submit, 0
+        for _ in range(500):
+            submit(abs, 1)
+            most = max(most, len(rt._graph.active))
+        assert most <= 10
+        rt.submit(lambda: [submit(abs, 1) for _ in range(50)]).result()
+        x = rt.register(np.zeros(1))
+        with x.acquire():
+            for _ in range(50):
+                submit(add, x)
+        assert x.get() == 50

@@ -7,6 +7,7 @@ freed as the last of them ends. Literals take no job.
 
 import contextlib
 import contextvars
+import gc
 import math
 import threading
 from collections.abc import Iterable, Iterator, Mapping
@@ -64,7 +65,8 @@ class _Run:
     def results(self, graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, Any]:
         users, waits = _count_users(graph, wanted), self._engine.waits
         try:
-            sources = self._submit(graph, users)
+            with _without_collecting():
+                sources = self._submit(graph, users)
             # The last first: then this thread seldom wakes, and takes the GIL, before the end.
             for job in reversed(sources.values()):
                 if type(job) is not Job:
@@ -113,7 +115,9 @@ class _Run:
             else:
                 name = key_split(key[0] if type(key) is tuple and key else key)  # it is cached
                 job = sources[key] = Job(name, execute, args, _NO_KEYWORDS, self._cpus)
-                job.inputs, job.priority = inputs or None, -ranks[key]
+                # Using results up comes before making more, or they would pile up.
+                job.priority = (len(ranks) if inputs else 0) - ranks[key]
+                job.inputs = inputs or None
                 submit(job)
                 self._numbers.add(job.number)
         return sources
@@ -133,6 +137,18 @@ class _Run:
         for job in {*unfinished, *failed}:
             if not job.cancelled:
                 Task[Any](self._engine, job).add_done_callback(Task.exception)
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Ordering and submitting make many objects and no cycle; collecting would be a third of it."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _count_users(graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, int]:
