@@ -86,6 +86,8 @@ def _assumptions(analysis: Analysis, replay: Replay, cpus: int, gpus: int) -> li
         )
     if 0 < analysis.on_gpu.sum() < run.ran.sum():
         said.append("A task on the other kind of worker takes its codelet's median there.")
+    if run.settings["sched"] not in ("eager", "prio") and cpus and gpus:
+        said.append("The first free worker takes each task, as under prio, however slow it is.")
     if unmeasured:
         said.append(f"These stay on the only kind of worker that has run them: {unmeasured}.")
     if analysis.gil_bound.any() or replay.costs.tiny.any():
