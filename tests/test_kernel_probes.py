@@ -329,7 +329,7 @@ def test_measurements_never_replace_one_another_or_break_a_task(tmp_path, monkey
 
 def test_the_start_up_file_as_people_save_it(tmp_path):
     text = "\ufeff# ours\r\n\r\n  Verbose=TRUE  # why\r\n"
-    text += "logfile = '/a b/c#d'\r\nverbose = 1\r\nruntime_config_path ="
+    text += "logfile = '/a b/c#d'\r\nverbose = '1'\r\nruntime_config_path ="
     (path := tmp_path / "conf").write_bytes(text.encode())
     assert conf.read(path) == conf.Conf(verbose=True, logfile=type(path)("/a b/c#d"))
     path.write_bytes("\ufeff 7 : 0 , 1\r\n\r\n7:3,\r\n7:4\r\n8:2\r\n7:\r\n".encode())

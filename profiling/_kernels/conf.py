@@ -45,6 +45,8 @@ def read(path: Path) -> Conf:
         raise ValueError(f"{path}: the start-up file cannot be read ({error.strerror})") from error
     for number, line in lines:
         key, equals, text = (part.strip() for part in line.partition("="))
+        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+            text = text[1:-1]
         try:
             if not equals:
                 raise ValueError(f"expected 'key = value', not {line[:80]!r}")
@@ -90,8 +92,6 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _path(key: str, text: str) -> Path | None:
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        text = text[1:-1]
     return Path(os.path.expanduser(text)).absolute() if text else None
 
 
