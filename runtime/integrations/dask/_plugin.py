@@ -18,6 +18,7 @@ from stardial.profiling import BusInfo, Profile, WorkerInfo, load
 
 _NAME = "stardial"
 _OPTIONS = (
+    "limit_max_submitted_tasks",
     "ncpu",
     "ncuda",
     "sched",
