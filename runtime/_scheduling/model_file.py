@@ -100,7 +100,7 @@ def _changing(file: Path) -> Iterator[sqlite3.Connection]:
 @contextlib.contextmanager
 def _opened(file: Path, lock: str = "") -> Iterator[sqlite3.Connection]:
     try:
-        with contextlib.closing(sqlite3.connect(file, 10, isolation_level=None)) as db, db:
+        with contextlib.closing(sqlite3.connect(file, timeout=10, isolation_level=None)) as db, db:
             db.execute("PRAGMA synchronous = OFF")
             db.execute(f"BEGIN {lock}")
             kind, version = (
