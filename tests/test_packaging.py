@@ -15,7 +15,7 @@ def wheel(tmp_path_factory):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    done = python("-m", "build", "--wheel", "--no-isolation", source, CC="no-such-compiler")
+    done = python("-m", "build", "--wheel", "--no-isolation", "-x", source, CC="no-such-compiler")
     assert done.returncode == 0, done.stdout + done.stderr
     return next(source.glob("dist/*.whl"))
 
