@@ -295,13 +295,14 @@ class WorkerAccount:
         return [0] * len(FIELDS)
 
     def _open_window(self, now: int) -> None:
-        self._window_start = now
-        self._baseline = self._settled()
-        self._cpu_base = self.thread_clock.read()
+        # The calls come first, so that Ctrl-C leaves the old window or the new.
+        baseline, cpu = self._settled(), self.thread_clock.read()
+        intervals: deque[Interval] = deque(maxlen=_MAX_INTERVALS)
+        self._window_start, self._baseline, self._cpu_base = now, baseline, cpu
         self._tasks_base = self._tasks
         self._earlier_flops += self._flops
         self._flops = 0.0
         self._preemptions = 0
-        self._intervals = deque(maxlen=_MAX_INTERVALS)
+        self._intervals = intervals
         for tally in (self.energy, *self._counters.values()):
             tally.reset()

@@ -9,7 +9,7 @@ _newest: Books | None = None
 _default: bool | None = None
 
 
-def make_newest(books: Books) -> None:
+def make_newest(books: Books | None) -> None:
     global _newest
     _newest = books
 

@@ -159,12 +159,11 @@ class DeviceAccount(WorkerAccount):
                 and last.measured == self.enabled
                 and last.body is self._body
             ):
-                last.end = now  # reads add no segments
+                last.end = self._since = now  # reads add no segments
             else:
-                self._segments.append(
-                    _Segment(self._since, now, self._state, self.enabled, self._body)
-                )
-            self._since = now
+                segment = _Segment(self._since, now, self._state, self.enabled, self._body)
+                self._since = now
+                self._segments.append(segment)
 
     def _log_toggle(self, now: int) -> None:
         """Nothing: here, time is logged as it is settled."""

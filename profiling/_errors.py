@@ -5,6 +5,10 @@ class StardialError(Exception):
     """The base of every error that is particular to Stardial."""
 
 
+class DeadlockError(StardialError):
+    """This wait could never have ended."""
+
+
 class DeviceError(StardialError):
     """A GPU is missing, or a call to it failed."""
 

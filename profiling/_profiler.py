@@ -11,6 +11,7 @@ from stardial.profiling._account import WorkerAccount
 from stardial.profiling._bus import BusAccount
 from stardial.profiling._clock import Clock
 from stardial.profiling._device_account import DeviceAccount
+from stardial.profiling._interrupts import alone, to_the_end
 from stardial.profiling._probes.monitor import Complaints
 from stardial.profiling._records import BusInfo, WorkerInfo
 
@@ -46,15 +47,19 @@ class Books:
     def set_enabled(self, enabled: bool) -> bool:
         if enabled and not self.closed:
             _compilation.listen()
-        with self._lock:  # two toggles at once must leave every account the same way
-            previous, self.enabled = self.enabled, enabled
-            if not self.closed:
-                for account in self.workers:
-                    account.set_enabled(enabled)
-                if enabled:
-                    for bus in self.buses.values():
-                        bus.read(reset=True)
+        with alone(), self._lock:  # two toggles at once must leave every account the same way
+            previous = self.enabled
+            to_the_end(lambda: self._toggle(enabled))
         return previous
+
+    def _toggle(self, enabled: bool) -> None:
+        self.enabled = enabled
+        if not self.closed:
+            for account in self.workers:
+                account.set_enabled(enabled)
+            if enabled:
+                for bus in self.buses.values():
+                    bus.read(reset=True)
 
     def close(self) -> None:
         with self._lock:
@@ -82,11 +87,13 @@ class Profiler:
 
     def worker_get_info(self, worker_id: int, *, reset: bool = True) -> WorkerInfo:
         """The worker's window up to now. A new one starts, unless `reset` is false."""
-        return _pick(self._books.workers, worker_id, "worker").read(reset)
+        with alone():
+            return _pick(self._books.workers, worker_id, "worker").read(reset)
 
     def bus_get_info(self, bus_id: int, *, reset: bool = True) -> BusInfo:
         """The bus's window up to now. A new one starts, unless `reset` is false."""
-        return self._bus(bus_id).read(reset)
+        with alone():
+            return self._bus(bus_id).read(reset)
 
     def bus_get_count(self) -> int:
         """The number of buses; their ids count from 0."""
@@ -130,11 +137,13 @@ class Profiler:
 
     def worker_summary(self) -> str:
         """StarPU's worker summary, over the runtime's life less its unmeasured time."""
-        return _summary.worker_summary([account.lifetime() for account in self._books.workers])
+        with alone():
+            return _summary.worker_summary([account.lifetime() for account in self._books.workers])
 
     def bus_summary(self) -> str:
         """StarPU's bus summary, over the runtime's life."""
-        return _summary.bus_summary((bus.name, bus.lifetime()) for bus in self._buses)
+        with alone():
+            return _summary.bus_summary((bus.name, bus.lifetime()) for bus in self._buses)
 
     def _bus(self, bus_id: int) -> BusAccount:
         return _pick(self._buses, bus_id, "bus")

@@ -19,10 +19,10 @@ class StateLog:
 
     def enter(self, now: int, state: int) -> None:
         if state != self.state:
-            if now != self.since:
-                self.entries.append((now - self.since) * 10 + self.state)
-                self.since = now
-            self.state = state
+            entry, empty = (now - self.since) * 10 + self.state, now == self.since
+            self.since, self.state = now, state
+            if not empty:
+                self.entries.append(entry)
 
     def drain(self, until: int) -> Drained:
         drained = Drained(self._start, self.entries, self.state, self.since, until)

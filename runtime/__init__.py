@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from stardial import profiling
-from stardial._errors import DataLostError, DeadlockError, DependencyError, NoWorkerError
+from stardial._errors import DataLostError, DependencyError, NoWorkerError
 from stardial.profiling import _lazy
-from stardial.profiling._errors import DeviceError, StardialError
+from stardial.profiling._errors import DeadlockError, DeviceError, StardialError
 
 if TYPE_CHECKING:
     from stardial._codelet import Codelet, codelet

@@ -23,16 +23,20 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import numpy as np
+
 from stardial._data import ON_HOST, Data
 from stardial._errors import DataLostError
 from stardial._modes import READS, WRITES
 from stardial._nodes import Job
 from stardial.profiling._bus import HOST, BusAccount, node_name
+from stardial.profiling._errors import DeviceError
+from stardial.profiling._interrupts import to_the_end
 from stardial.profiling._profiler import Books
 from stardial.profiling._recorder import Recorder
-from stardial.workers._device import Arrays, Block, Device, Upload
+from stardial.workers._device import Arrays, Device, Upload
 from stardial.workers._job import Staged
-from stardial.workers._pool import Pool
+from stardial.workers._pool import Lease, Pool
 
 _PREFETCH_SHARE = 0.75  # of the limit
 
@@ -41,57 +45,64 @@ def fetch(job: Job) -> None:
     """Ready a job's data for a CPU worker."""
     for data, mode in job.accesses.items():
         if mode & READS and not data.valid & ON_HOST:
-            bring_home(data)
+            with data.lock:
+                _deliver(data)
     # Only once nothing can fail: the job must not discard data and then not run.
     for data, mode in job.accesses.items():
         if mode & WRITES and (data.valid != ON_HOST or data.replicas or data.evicted):
-            keep_only_host(data)
+            with data.lock:
+                _keep_only(data, None)
 
 
-def bring_home(data: Data) -> None:
+def lend(data: Data, mode: int) -> None:
+    """Ready the host's copy for a user's block.
+
+    For W nothing is fetched, but contents that are only on a GPU are kept until the block has
+    ended well. If that needs the room meanwhile, they go to a stash.
+    """
     with data.lock:
-        _bring_home(data)
+        if mode & READS:
+            _deliver(data)
+        if mode == WRITES:
+            data.claimed = True
+        if mode & WRITES and (mode & READS or data.valid & ON_HOST):
+            _keep_only(data, None)
 
 
-def keep_only_host(data: Data) -> None:
-    """The host's copy is, or is about to be, the current one."""
+def take_back(data: Data, overwritten: bool) -> None:
+    """Repeatable."""
     with data.lock:
-        _keep_only(data, None)
+        if data.claimed and overwritten:
+            _keep_only(data, None)
+            data.poison = None
+        elif data.stash is not None and data.valid & ON_HOST:
+            data.array[...] = data.stash
+        data.claimed, data.stash = False, None
 
 
 def vacate(data: Data, discard: bool = False) -> None:
     """Bring the data home and free its device copies, the latter even if the former fails."""
     with data.lock:
         try:
-            if not (discard or data.claimed):
-                _bring_home(data)
+            if not discard:
+                bring_home(data)
         except DataLostError:
             _drop_all(data)
             raise
         _drop_all(data)
 
 
-def claim(data: Data) -> None:
-    """Let a user overwrite the host's copy, but keep the old contents until they are sure to."""
-    with data.lock:
-        data.claimed = True
-
-
-def unclaim(data: Data, overwritten: bool) -> None:
-    with data.lock:
-        data.claimed = False
-        if overwritten:
-            _keep_only(data, None)
-
-
-def _bring_home(data: Data, eviction: bool = False, early: bool = False) -> None:
+def bring_home(data: Data, eviction: bool = False, early: bool = False) -> None:
+    """With `data.lock` held, as for all below."""
     if data.valid & ON_HOST or not (data.valid or data.lost):
         return
+    if data.claimed and data.valid:
+        data.stash = np.empty(data.array.shape, data.array.dtype, data.order)
     for memory, replica in data.replicas.items():
         if data.valid & memory.bit:
             try:
                 memory.download(data, replica, eviction, early)
-            except Exception as error:
+            except DeviceError as error:
                 data.lost = error
             else:
                 data.valid |= ON_HOST
@@ -102,12 +113,21 @@ def _bring_home(data: Data, eviction: bool = False, early: bool = False) -> None
     ) from data.lost
 
 
+def _deliver(data: Data) -> None:
+    """To someone who will hear of a loss."""
+    try:
+        bring_home(data)
+    except DataLostError:
+        data.loss_known = True
+        raise
+
+
 def _keep_only(data: Data, owner: DeviceMemory | None) -> None:
+    data.valid = ON_HOST if owner is None else owner.bit
+    data.lost, data.loss_known, data.evicted = None, False, 0
     for memory in list(data.replicas):
         if memory is not owner:
             memory.drop(data)
-    data.valid = ON_HOST if owner is None else owner.bit
-    data.lost, data.evicted = None, 0
 
 
 def _drop_all(data: Data) -> None:
@@ -120,8 +140,9 @@ def _unmarked(*copy: object) -> AbstractContextManager[None]:
 
 
 class Replica:
-    def __init__(self, block: Block, users: int = 0) -> None:
-        self.block = block
+    def __init__(self, lease: Lease, users: int = 0) -> None:
+        self.lease = lease
+        self.block = lease.block
         self.users = users
         """Jobs in flight; while there are any it cannot be evicted."""
         self.views: dict[Arrays, Any] = {}
@@ -225,29 +246,29 @@ class DeviceMemory:
                 self._note_change()
 
     def _prefetch(self, data: Data, is_waiting: Callable[[], bool]) -> None:
-        block = self.pool.take(data.nbytes)
+        lease = self.pool.take(data.nbytes)
         with data.lock:
             if self in data.replicas:
-                self.pool.give(block, data.nbytes)
+                self.pool.give(lease)
                 return
             with self._lock:
-                data.replicas[self] = self._resident[data] = Replica(block)
+                data.replicas[self] = self._resident[data] = Replica(lease)
                 self._resident.move_to_end(data, last=False)  # the first to be evicted, until used
                 self._note_change()
             # Asked only now: whoever comes after the job will see the replica, and take the lock.
             if not is_waiting():
                 self._drop_if_idle(data)
                 return
-            _bring_home(data)
+            bring_home(data)
             with self.around_copy(self._upload_bus.name, data.name, data.nbytes):
-                start, end = self.device.prefetch(block, data.array, data.order)
+                start, end = self.device.prefetch(lease.block, data.array, data.order)
             self._count(self._upload_bus, data, bool(data.evicted & self.bit), start, end)
             data.valid |= self.bit
 
     def write_back(self, data: Data, leaving: bool) -> None:
         with data.lock:
             if self in data.replicas and not data.claimed:
-                _bring_home(data, early=data.valid == self.bit)
+                bring_home(data, early=data.valid == self.bit)
                 if leaving:
                     self._drop_if_idle(data)
 
@@ -259,17 +280,23 @@ class DeviceMemory:
         if data.array.nbytes:
             copy = self.device.write_back if early else self.device.download
             with self.around_copy(self._download_bus.name, data.name, data.array.nbytes):
-                start, end = copy(replica.block, data.array, data.order)
+                host = data.array if data.stash is None else data.stash
+                start, end = copy(replica.block, host, data.order)
             self._count(self._download_bus, data, eviction, start, end)
 
     def drop(self, data: Data) -> None:
         """With `data.lock` held."""
-        replica = data.replicas.pop(self)
-        data.valid &= ~self.bit
-        self.pool.give(replica.block, data.array.nbytes)
-        with self._lock:
-            self._resident.pop(data, None)
-            self._note_change()
+        lease = data.replicas[self].lease
+
+        def step() -> None:
+            data.valid &= ~self.bit
+            data.replicas.pop(self, None)
+            with self._lock:
+                self._resident.pop(data, None)
+                self.pool.give(lease)
+                self._note_change()
+
+        to_the_end(step)
 
     def _drop_if_idle(self, data: Data) -> None:
         """With `data.lock` held."""
@@ -305,7 +332,7 @@ class DeviceMemory:
 
     def _upload(self, data: Data, replica: Replica, uploads: list[Upload]) -> None:
         with data.lock:
-            _bring_home(data)
+            bring_home(data)
             if data.valid and not data.valid & self.bit:
                 if data.array.nbytes:
                     with self.around_copy(self._upload_bus.name, data.name, data.array.nbytes):
@@ -329,7 +356,7 @@ class DeviceMemory:
                 self._await_change(changes, data)
         with data.lock, self._lock:
             if data in self._resident:
-                self.pool.give(replica.block, nbytes)
+                self.pool.give(replica.lease)
                 return self._use(data)
             data.replicas[self] = self._resident[data] = replica
         return replica
@@ -348,19 +375,15 @@ class DeviceMemory:
 
     def _evict_one(self) -> bool:
         with self._lock:
-            idle = (
-                data
-                for data, replica in self._resident.items()
-                if not (replica.users or data.claimed)
-            )
+            idle = (data for data, replica in self._resident.items() if not replica.users)
             victim = next(idle, None)
         if victim is None:
             return False
         with victim.lock:
-            # Only this thread adds users, but a writer may have dropped it or a user claimed it.
-            if self in victim.replicas and not victim.claimed:
+            # Only this thread adds users, but a writer may have dropped it.
+            if self in victim.replicas:
                 if victim.valid == self.bit:
-                    _bring_home(victim, eviction=True)
+                    bring_home(victim, eviction=True)
                 victim.evicted |= victim.valid & self.bit
                 self.drop(victim)
         return True

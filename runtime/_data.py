@@ -32,7 +32,8 @@ class Poison:
 
 def brief(error: BaseException) -> str:
     # This runs under the graph's lock, where a user's __str__ must not: it could raise, or block.
-    text = next((arg for arg in error.args if type(arg) is str), "")
+    arguments = BaseException.args.__get__(error)  # type: ignore[attr-defined]
+    text = next((arg for arg in arguments if type(arg) is str), "")
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
@@ -74,9 +75,13 @@ class Data:
         """`Replica` by `DeviceMemory`."""
         self.claimed = False
         """Whether a W acquire is overwriting the host's stale copy."""
+        self.stash: Array | None = None
+        """The old contents, if they had to leave a GPU meanwhile."""
         self.evicted = 0
         """The nodes, as in `valid`, that would still hold it had they not needed the room."""
         self.lost: BaseException | None = None
+        self.loss_known = False
+        """Whether a task or an acquire has failed for that."""
 
     def leaves(self) -> list[Data]:
         """The parts that hold its contents now."""

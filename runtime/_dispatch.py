@@ -3,20 +3,25 @@
 It also keeps producers from getting too far ahead of them.
 """
 
+import contextlib
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stardial._data import brief
 from stardial._graph import Graph
-from stardial._nodes import READY, RUNNING, Job, Node
+from stardial._nodes import READY, RUNNING, SETTLED, Job, Node
 from stardial._scheduling.policy import Policy
 from stardial._sleepers import Sleepers
 from stardial.profiling._clock import Clock
+from stardial.profiling._errors import StardialError
+from stardial.profiling._interrupts import to_the_end
 from stardial.profiling._states import CALLBACK, OVERHEAD
 
 _log = logging.getLogger("stardial")
+_CALLED: Callable[[], object] = bool  # stands in for a callback that has begun
 
 
 class Dispatcher:
@@ -57,16 +62,13 @@ class Dispatcher:
         They may, if it is one of the runtime's threads or is inside an acquire or a callback.
         """
         graph, thread, pause = self._graph, threading.get_ident(), 1e-4
-        with graph.lock:
-            if (
-                len(graph.active) < self._limit
-                or thread in self.bits
-                or thread in graph.held.values()
-            ):
+        if len(graph.active) < self._limit or thread in self.bits:
+            return
+        with graph.locked():
+            if thread in graph.held.values():
                 return
-        while (
-            len(graph.active) > self._limit * 9 // 10 and graph.closed is None
-        ):  # so that it then submits a batch
+        low = self._limit * 9 // 10  # so that it then submits a batch
+        while len(graph.active) > low and graph.closed is None:
             time.sleep(pause)
             pause = min(2 * pause, 0.005)
 
@@ -129,26 +131,25 @@ class Dispatcher:
         return self.finish(job, None, error, 0)
 
     def call_back(self, jobs: Sequence[Job], switch: Callable[[int], int] | None = None) -> None:
-        """On a user's thread there is no account to `switch`."""
+        """Repeatable. On a user's thread there is no account to `switch`."""
         graph, thread = self._graph, threading.get_ident()
-        if not jobs:
-            return
         with graph.lock:
             graph.held.update(dict.fromkeys(jobs, thread))
             if switch is not None:  # between jobs: one still on the device ends without it
                 self.running[self.bits[thread]] = None
-        try:
-            for job in jobs:
+        for job in jobs:
+            callbacks = job.callbacks
+            if callbacks is not None:
                 start = switch(CALLBACK) if switch else self._clock()
-                callbacks, job.callbacks = job.callbacks, None
-                for callback in callbacks or ():
+                for n, callback in enumerate(callbacks):
+                    callbacks[n] = _CALLED
                     self.run_callback(job, callback)
                 job.called = start, switch(OVERHEAD) if switch else self._clock()
-        finally:
-            with graph.lock:
-                for job in jobs:
-                    del graph.held[job]
-                    graph.deactivate(job)
+                job.callbacks = None
+        with graph.lock:
+            for job in jobs:
+                graph.held.pop(job, None)
+                graph.deactivate(job)
 
     def run_callback(self, job: Job, callback: Callable[[], object]) -> None:
         try:
@@ -159,21 +160,48 @@ class Dispatcher:
             _log.exception("stardial: a callback of task %r raised", job.name)
 
     def let_go(self, node: Node) -> None:
-        """Settle an acquire or a chore."""
+        """Settle an acquire or a chore, unless that has been done."""
         graph = self._graph
-        with graph.lock:
+
+        def step() -> None:
             graph.held.pop(node, None)
-            graph.settle_and_wake(node)
-            owed = graph.take_owed()
-        self.call_back(owed)
+            if node.state != SETTLED:
+                graph.settle_and_wake(node)
+
+        self._change(step)
 
     def cancel(self, jobs: Sequence[Job] | None) -> None:
         """Cancel those that have not started; with `None`, all, and any submitted from now on."""
         graph = self._graph
-        with graph.lock:
+        with graph.locked():
             if jobs is None:
                 graph.cancelling = True
-                jobs = [node for node in graph.active if type(node) is Job]
-            graph.cancel(jobs)
-            owed = graph.take_owed()
-        self.call_back(owed)
+            chosen = [node for node in graph.active if type(node) is Job] if jobs is None else jobs
+        self._change(lambda: graph.cancel(chosen))
+
+    def break_down(self, thread: str, cause: BaseException) -> None:
+        """One of the runtime's threads has died, so that waiting would never end."""
+        graph = self._graph
+        error = StardialError(f"the runtime has broken down: {thread} died of {brief(cause)}")
+        error.__cause__ = cause
+        graph.closed, graph.broken = str(error), error
+        _log.error("stardial: %s", error, exc_info=cause)
+        with contextlib.suppress(Exception):  # the same cause may stop this too
+            self.cancel(None)
+
+    def _change(self, step: Callable[[], object]) -> None:
+        """Make a repeatable change, and run the callbacks of the jobs that it ends."""
+        graph = self._graph
+        owed: list[Job] = []
+
+        def whole() -> None:
+            with graph.lock:
+                try:
+                    graph.atomically(step)
+                finally:
+                    owed[len(owed) :] = list(graph.owed)
+                    graph.owed = {}
+            if owed:
+                self.call_back(owed)
+
+        to_the_end(whole)

@@ -1,14 +1,10 @@
 """The runtime's errors."""
 
-from stardial.profiling._errors import DeviceError, StardialError
+from stardial.profiling._errors import DeadlockError, DeviceError, StardialError
 
 
 class DependencyError(StardialError):
     """An input never came to be. `__cause__` is the failure or cancellation that began it."""
-
-
-class DeadlockError(StardialError):
-    """This wait could never have ended."""
 
 
 class TimedDeadlockError(DeadlockError, TimeoutError):

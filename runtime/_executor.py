@@ -43,6 +43,8 @@ class _TaskFuture(Future[T]):
         deadline, job = deadline_after(timeout), self._task._job
         if not job.done:
             self._task._engine.waits.until_done(job, timeout, f"task {job.name!r}")
+        if job.cancelled:
+            super().cancel()  # Ctrl-C may have cut `follow` short
         return None if timeout is None else max(0, deadline - time.monotonic())
 
     def follow(self, task: Task[T]) -> None:
@@ -62,7 +64,7 @@ class Executor(concurrent.futures.Executor):
         self._max_workers = max(1, workers)  # Dask, among others, reads this of any pool
         self._engine = engine
         self._bind = bind
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may shut it down
         self._open = True
         self._pending: set[_TaskFuture[Any]] = set()
 
@@ -70,26 +72,22 @@ class Executor(concurrent.futures.Executor):
         job = self._bind(fn, args, kwargs)
         task: Task[T] = Task(self._engine, job)
         future = _TaskFuture(task)
-        self._engine.dispatcher.await_room()  # not under the lock, which ending tasks need
+        self._engine.dispatcher.await_room()  # not under the lock, which `shutdown` needs
         with self._lock:
             if not self._open:
                 raise ShutDownError("cannot schedule new futures after shutdown")
             self._engine.graph.submit(job)
+            task.add_done_callback(future.follow)
             self._pending.add(future)
-        future.add_done_callback(self._forget)
-        task.add_done_callback(future.follow)
+        future.add_done_callback(self._pending.discard)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
             self._open = False
-            pending = list(self._pending)
+            pending = self._pending.copy()
         if cancel_futures:
             self._engine.dispatcher.cancel([future._task._job for future in pending])
         for future in pending if wait else ():
             with contextlib.suppress(CancelledError):
                 future.exception()
-
-    def _forget(self, future: Future[Any]) -> None:
-        with self._lock:
-            self._pending.discard(future)

@@ -12,16 +12,20 @@ poisoned, it fails on the spot, without a worker; the cascade is a loop, not a r
 cancelled while still blocked is *done* at once, but keeps its place until its turn comes, so that
 those behind it still wait for those ahead.
 
-One lock guards all of it. No user code runs under that lock, and no copy.
+One lock guards all of it. No body or callback runs under that lock, and no copy. Whatever a user's
+thread may call is repeatable, as profiling/_interrupts.py describes.
 """
 
+import functools
 import threading
 import time
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from queue import SimpleQueue
 from typing import Any, Final, Protocol
 
+from stardial._bell import Bell
 from stardial._data import Poison
 from stardial._errors import ShutDownError
 from stardial._modes import READS, WRITES
@@ -40,6 +44,7 @@ from stardial._nodes import (
 from stardial._scheduling.policy import Policy
 from stardial._sleepers import Sleepers
 from stardial.profiling._errors import StardialError
+from stardial.profiling._interrupts import alone, reentered, to_the_end
 from stardial.profiling._profiler import Books
 
 _BACKLOG: Final = 4096
@@ -62,21 +67,27 @@ class Listener(Protocol):
 
 
 class Graph:
-    """Every method but `submit` and `abandon` is called with `lock` held."""
+    """Every method but `locked`, `submit` and `abandon` is called with `lock` held."""
+
+    lock: Any
+    _is_mine: Callable[[], bool]
 
     def __init__(self, scheduler: Policy, sleepers: Sleepers, books: Books) -> None:
-        self.lock = threading.Lock()
+        self._make_lock()
         self.active: dict[Node, None] = {}
         """What `wait_all` waits for: jobs, until their callbacks have run, and chores."""
-        self.idle_bells: list[SimpleQueue[Any]] = []
+        self.idle_bells: list[Bell] = []
         self.held: dict[Node, int] = {}
         """Acquires that have their turn, and jobs whose callbacks are running, by thread."""
         self.failures: dict[Job, None] = {}
         """Those that nobody has retrieved."""
-        self.owed: list[Job] = []
+        self.owed: dict[Job, None] = {}
         """Done jobs with callbacks; whoever ended them takes them out before unlocking."""
         self.chores: SimpleQueue[Any] = SimpleQueue()
         self.closed: str | None = None
+        """Why nothing may be submitted."""
+        self.broken: StardialError | None = None
+        """Why what was submitted may never end."""
         self.cancelling = False
         self.listener: Listener | None = None
         self.clock = books.clock
@@ -88,8 +99,30 @@ class Graph:
         self._books = books
         self._breathe_at = 0
         self._any_poison = False
+        # What is under way, so that it can be resumed.
+        self._announcing: Node | None = None
+        self._settling: deque[Node] = deque()
+        self._passed = 0
+        """How many successors of the first of those have been told."""
+
+    def locked(self) -> Any:
+        """The lock, for a `with` at the start of a user's call."""
+        alone()
+        if self._is_mine():
+            raise reentered()
+        return self.lock
+
+    def atomically(self, step: Callable[[], object]) -> None:
+        """Make a repeatable change. If a signal's exception cuts it, it is finished first."""
+        try:
+            step()
+        except BaseException:
+            to_the_end(lambda: self._resume(step))
+            raise
 
     def submit(self, job: Job) -> None:
+        if self._is_mine():
+            raise reentered()
         listener = self.listener
         if self.numbered >= self._breathe_at:
             self._breathe_at = self.numbered + 256
@@ -111,8 +144,8 @@ class Graph:
                 self._scheduler.submitted(job)
             try:
                 self._enter(job)
-            except BaseException:
-                self._enter(job)  # Ctrl-C must not leave a job half in the graph
+            except BaseException:  # as `atomically`, without its closure on every task's path
+                to_the_end(functools.partial(self._resume, functools.partial(self._enter, job)))
                 raise
 
     def next_number(self) -> int:
@@ -120,19 +153,23 @@ class Graph:
         return self.numbered
 
     def add(self, node: Acquire | Chore) -> None:
-        node.number, node.submitted = self.next_number(), self.clock()
-        if self.listener is not None:
-            self.listener.entered(node)
-        if type(node) is Chore:
-            node.mask = self._sleepers.steward_bit
-            self.active[node] = None
-        _link(node)
-        if not node.blockers and not self._start(node):
+        if node.added:
+            return
+        if not node.number:
+            node.submitted, node.number = self.clock(), self.next_number()
+            if self.listener is not None:
+                self.listener.entered(node)
+        if node.state == BLOCKED:
+            if type(node) is Chore:
+                node.mask = self._sleepers.steward_bit
+                self.active[node] = None
+            _link(node)
+        if node.state != SETTLED and not node.blockers and not self._start(node):
             self.settle(node)
+        node.added = True
 
     def _enter(self, job: Job) -> None:
-        """Safe to repeat from the top, wherever Python lets a signal's exception interrupt it."""
-        if job.state == BLOCKED:
+        if job.state == BLOCKED and not job.done:
             self.active[job] = None
             if job.accesses:
                 _link(job)
@@ -142,49 +179,63 @@ class Graph:
                         _order(producer, job)
             if self.cancelling:
                 self._mark_cancelled(job)
-        if not job.blockers:
+        if not job.blockers and job.state != SETTLED:
             if not self._start_job(job):
                 self.settle(job)
             elif self._sleepers.mask & job.mask:
                 self._sleepers.wake(self._scheduler.takers() & job.mask, 1)
 
+    def _resume(self, step: Callable[[], object]) -> None:
+        if self._announcing is not None:
+            self._announce(self._announcing)
+        if self._settling:
+            self.settle(self._settling[0])
+        step()
+        self._sleepers.wake(self._scheduler.takers(), len(self._sleepers.bells))
+
     def settle(self, node: Node) -> int:
         """Take a node out of the graph, with all that it dooms. Returns the jobs made ready."""
-        ready = 0
-        doomed: list[Node] = []
-        while True:
-            for data, mode in node.accesses.items():
-                if mode & WRITES:
-                    if type(node) is Job:
-                        data.poison = node.poison
-                    if data.writer is node:
-                        data.writer = None
-                elif node in data.readers:
-                    del data.readers[node]
-            if self._scheduler.follows and type(node) is Job:
-                self._scheduler.finished(node)
-            node.state = SETTLED
-            node.accesses = NO_ACCESSES
-            if node.successors is not None:
-                for successor in node.successors:
-                    successor.blockers -= 1
-                    if successor.blockers:
+        ready, settling = 0, self._settling
+        settling.append(node)
+        while settling:
+            node = settling[0]
+            if node.state != SETTLED:
+                self._release(node)
+            successors = node.successors
+            if successors is not None:
+                for successor in successors[self._passed :] if self._passed else successors:
+                    if successor.blockers > 1:
                         pass
                     elif type(successor) is Job and self._start_job(successor):
                         ready += 1
                     elif type(successor) is Job or not self._start(successor):
-                        doomed.append(successor)
-                node.successors = None
-            if isinstance(node, Job):
-                if node.timing is not None:
-                    node.released = self.clock()
-            elif self.listener is not None and isinstance(node, Step):
-                self.listener.step_ended(node)
+                        settling.append(successor)
+                    successor.blockers -= 1
+                    self._passed += 1
+                node.successors, self._passed = None, 0
             if not node.done:
+                if type(node) is Job and node.timing is not None:
+                    node.released = self.clock()
                 self._announce(node)
-            if not doomed:
-                return ready
-            node = doomed.pop()
+            settling.popleft()
+        return ready
+
+    def _release(self, node: Node) -> None:
+        """Let go of its data."""
+        for data, mode in node.accesses.items():
+            if mode & WRITES:
+                if type(node) is Job:
+                    data.poison = node.poison
+                if data.writer is node:
+                    data.writer = None
+            elif node in data.readers:
+                del data.readers[node]
+        if self._scheduler.follows and type(node) is Job:
+            self._scheduler.finished(node)
+        node.state = SETTLED
+        node.accesses = NO_ACCESSES
+        if self.listener is not None and isinstance(node, Step):
+            self.listener.step_ended(node)
 
     def settle_and_wake(self, node: Node) -> None:
         if ready := self.settle(node) + self._scheduler.follows:
@@ -196,18 +247,18 @@ class Graph:
             self._sleepers.wake(self._scheduler.takers(), 1)
 
     def fail(self, job: Job, error: BaseException, poison: Poison | None = None) -> None:
-        job.error = error
-        job.poison = poison or Poison(job.name, error, cancelled=False)
+        job.error, job.poison = error, poison or Poison(job.name, error, cancelled=False)
         self.failures[job] = None
         self._any_poison = True
 
-    def cancel(self, jobs: Iterable[Job]) -> None:
+    def cancel(self, jobs: Sequence[Job]) -> None:
         """All are marked before any settles, so that none fails for another's cancellation."""
-        unstarted = [job for job in jobs if job.state < RUNNING and not job.done]
-        for job in unstarted:
-            self._mark_cancelled(job)
-        for job in [job for job in unstarted if job.state == READY]:
-            self.settle_and_wake(job)  # its entry in the scheduler is skipped when it comes up
+        for job in jobs:
+            if job.state < RUNNING and not job.done:
+                self._mark_cancelled(job)
+        for job in jobs:
+            if job.state == READY:
+                self.settle_and_wake(job)  # its entry in the scheduler is skipped when it comes up
 
     def deactivate(self, node: Node) -> None:
         active = self.active
@@ -221,34 +272,40 @@ class Graph:
 
     def abandon(self, reason: str) -> None:
         """In a forked child, where the lock's holder, if any, does not exist."""
-        self.lock = threading.Lock()
-        self.closed = reason
+        self._make_lock()
+        self.closed, self.broken = reason, ShutDownError(reason)
         self.active, self.failures, self.listener = {}, {}, None
 
     def take_owed(self) -> list[Job]:
-        owed, self.owed = self.owed, []
+        owed, self.owed = list(self.owed), {}
         return owed
 
+    def _make_lock(self) -> None:
+        lock: Any = threading.RLock()  # never taken twice, but it knows its owner
+        self.lock, self._is_mine = lock, lock._is_owned
+
     def _mark_cancelled(self, job: Job) -> None:
-        job.error = CancelledError(f"task {job.name!r} was cancelled")
-        job.poison = Poison(job.name, job.error, cancelled=True)
+        error = CancelledError(f"task {job.name!r} was cancelled")
+        job.error, job.poison = error, Poison(job.name, error, cancelled=True)
         self._any_poison = True
         self._announce(job)
 
     def _announce(self, node: Node) -> None:
-        node.done = True
+        self._announcing, node.done = node, True
         if node.bells is not None:
             for bell in node.bells:
                 bell.put(node)
-            node.bells = None
         if type(node) is Job and node.callbacks is not None:
-            self.owed.append(node)
+            self.owed[node] = None
         else:
             self.deactivate(node)
+        self._announcing = node.bells = None
 
     def _start_job(self, job: Job) -> bool:
         """A job's turn has come. False if it is over without running."""
-        if self._any_poison and (job.done or self._is_doomed(job)):
+        if self._any_poison and (job.poison is not None or self._is_doomed(job)):
+            if job.inputs is not None:  # or the last of a failed chain would keep all of it
+                job.args, job.kwargs, job.inputs = (), {}, None
             return False
         if job.inputs is not None:
             _pass_results(job)
@@ -266,7 +323,7 @@ class Graph:
         assert isinstance(node, Step)
         node.ready = self.clock()
         if isinstance(node, Chore):
-            if not node.is_slow():
+            if node.state == BLOCKED and not node.is_slow():
                 node.run()
                 return False
             node.state = READY

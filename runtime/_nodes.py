@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from queue import SimpleQueue
 from typing import Any, Final, TypeAlias
 
+from stardial._bell import Bell
 from stardial._data import Data, Poison
 from stardial._scheduling.models import Case
 from stardial.profiling._kernels.records import Launch
@@ -43,7 +43,7 @@ class Node:
         """The threads that can run it, a bit each."""
         self.done = False
         """What its waiters wait for: a task's outcome, an acquire's turn."""
-        self.bells: list[SimpleQueue[Any]] | None = None
+        self.bells: list[Bell] | None = None
         self.follows: int | str | None = None
         """For the trace: its one dependency's number, or a JSON list of them."""
 
@@ -59,6 +59,8 @@ class Step(Node):
         super().__init__(accesses)
         self.kind = kind
         self.label = label
+        self.number = 0
+        self.added = False
 
 
 class Acquire(Step):
@@ -68,6 +70,8 @@ class Acquire(Step):
         super().__init__("acquire", label, accesses)
         self.thread = thread
         self.abandoned = False
+        self.completed = False
+        """Whether what the turn was for has been done."""
 
 
 class Chore(Step):

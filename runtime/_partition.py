@@ -8,7 +8,7 @@ import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stardial import _coherence
@@ -52,8 +52,9 @@ def hand_over(kind: str, whole: Data, sources: Sequence[Data], targets: Sequence
         poison = next((source.poison for source in sources if source.poison), None)
         lost = next((source.lost for source in sources if source.lost), None)
         written = lost is None and any(source.valid for source in sources)
+        known = all(source.loss_known for source in sources if source.lost)
         for target in targets:
-            target.poison, target.lost = poison, lost
+            target.poison, target.lost, target.loss_known = poison, lost, known and bool(lost)
             target.valid = ON_HOST if written else 0
 
     return Chore(
@@ -63,6 +64,15 @@ def hand_over(kind: str, whole: Data, sources: Sequence[Data], targets: Sequence
         run,
         is_slow=lambda: any(source.replicas for source in sources),
     )
+
+
+def joins(whole: Data) -> Iterator[tuple[Data, list[Data], Chore]]:
+    """What ends a partition, and before that those of its parts: each whole, its parts, a step."""
+    parts = whole.children
+    for part in parts:
+        if part.children:
+            yield from joins(part)
+    yield whole, parts, hand_over("unpartition", whole, parts, [whole])
 
 
 def _slices(length: int, count: int) -> list[slice]:

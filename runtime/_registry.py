@@ -38,18 +38,21 @@ class Registry:
         self._serial = itertools.count()
 
     def add(self, handle: object, data: Data) -> None:
+        """Repeatable, as is `remove`."""
+        self.remove(data)
         entry = Entry(handle, self._on_collected)
         low, high = byte_bounds(data.array)
         entry.data, entry.key, entry.retirement = data, (low, next(self._serial), high), None
         self.entries[data] = entry
         bisect.insort(self._class_of(entry), (*entry.key, entry))
 
-    def remove(self, data: Data) -> bool:
-        entry = self.entries.pop(data, None)
-        if entry is not None:
+    def remove(self, data: Data) -> None:
+        if (entry := self.entries.get(data)) is not None:
             spans = self._class_of(entry)
-            del spans[bisect.bisect_left(spans, entry.key)]
-        return entry is not None
+            place = bisect.bisect_left(spans, entry.key)
+            if place < len(spans) and spans[place][-1] is entry:
+                del spans[place]
+            del self.entries[data]
 
     def overlapping(self, array: Array) -> Iterator[Entry]:
         low, high = byte_bounds(array)

@@ -24,7 +24,6 @@ from stardial._binding import Binder
 from stardial._crew import Crew, describe_workers
 from stardial._data import ON_HOST, Data
 from stardial._dispatch import Dispatcher
-from stardial._errors import DeadlockError
 from stardial._executor import Executor
 from stardial._graph import Graph
 from stardial._handle import Handle
@@ -37,6 +36,8 @@ from stardial._task import Engine, Task
 from stardial._tracing import Tracer
 from stardial._waits import Waits
 from stardial.profiling import ProfileError, Profiler, _current, _machine
+from stardial.profiling._errors import DeadlockError, StardialError
+from stardial.profiling._interrupts import alone
 from stardial.profiling._profiler import Books
 from stardial.profiling._progress import ProgressBar
 from stardial.profiling._recorder import Recorder
@@ -218,10 +219,14 @@ class Runtime:
     def shutdown(self, cancel_pending: bool = False) -> None:
         """Wait for the tasks, bring every array up to date, and stop the workers and accounts.
 
-        Raises as `wait_all` does. With `cancel_pending`, unstarted tasks are cancelled first.
+        Raises as `wait_all` does, or `DataLostError` for an array that stays stale. With
+        `cancel_pending`, unstarted tasks are cancelled first.
         """
+        was_running = not self._stopped
         self._close(cancel_pending)
         self._raise_first_failure()
+        if was_running and (trouble := self._graph.broken or self._store.loss):
+            raise trouble
 
     def __enter__(self) -> Self:
         return self
@@ -258,6 +263,7 @@ class Runtime:
 
     def _close(self, cancel_pending: bool) -> None:
         graph, dispatcher, waits = self._engine
+        lock = graph.locked()
         if graph.closed is None and threading.get_ident() in dispatcher.bits:
             raise DeadlockError("shutdown() waits for every task and callback, so none may call it")
         try:
@@ -265,16 +271,19 @@ class Runtime:
                 dispatcher.cancel(None)
             while graph.closed is None:  # a task may submit more until the last has ended
                 waits.until_idle("all tasks")
-                with graph.lock:
+                with lock:
                     if not graph.active:
                         graph.closed = "the runtime has shut down"
+        except StardialError as error:
+            if error is not graph.broken:  # then what data there is still goes home
+                raise
         finally:
             graph.cancelling = False
         self._stop()
 
     def _stop(self) -> None:
         """Each step is safe to repeat, so a shutdown that Ctrl-C cut short can be finished."""
-        with self._stopping:
+        with alone(), self._stopping:
             if self._stopped:
                 return
             self._crew.stop()
@@ -293,10 +302,10 @@ class Runtime:
             atexit.unregister(self._at_exit)
             if self._child_exit is not None:
                 self._child_exit.cancel()
-            _stats.write_summaries(self._profiler, self._summaries)
+        _stats.write_summaries(self._profiler, self._summaries)
 
     def _raise_first_failure(self) -> None:
-        with self._graph.lock:
+        with self._graph.locked():
             failed, self._graph.failures = self._graph.failures, {}
         if failed:
             error = min(failed, key=lambda job: job.number).error
@@ -314,7 +323,9 @@ class Runtime:
             _log.exception("stardial: a task failed, and nobody retrieved its error")
 
     def _at_exit(self) -> None:
-        self._shut_down_and_log(cancel_pending=False)
+        """Whoever pressed Ctrl-C wants the program to end, unless it was at a prompt."""
+        interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+        self._shut_down_and_log(cancel_pending=interrupted and not hasattr(sys, "ps1"))
 
 
 def live() -> list[Runtime]:
@@ -343,6 +354,7 @@ def _disown_after_fork() -> None:
         runtime._graph.abandon("the runtime belongs to the parent process; create one in the child")
         runtime._stopped = runtime._books.closed = True
     _live.clear()
+    _current.make_newest(None)
 
 
 if hasattr(os, "register_at_fork"):

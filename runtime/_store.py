@@ -5,6 +5,7 @@ On a worker they would queue behind unrelated tasks.
 """
 
 import contextlib
+import functools
 import gc
 import logging
 import threading
@@ -21,7 +22,8 @@ from stardial._modes import READS, WRITES
 from stardial._nodes import BLOCKED, RUNNING, Acquire, Chore
 from stardial._registry import Entry, Registry
 from stardial._waits import Waits
-from stardial.profiling._errors import StardialError
+from stardial.profiling._errors import DeadlockError, StardialError
+from stardial.profiling._interrupts import alone, to_the_end
 from stardial.workers._device import Array
 
 _log = logging.getLogger("stardial")
@@ -36,6 +38,8 @@ class Store:
     def __init__(
         self, graph: Graph, dispatcher: Dispatcher, waits: Waits, memories: Sequence[DeviceMemory]
     ) -> None:
+        self.loss: DataLostError | None = None
+        """The first array that was given back stale, unless the program knew."""
         self._graph = graph
         self._dispatcher = dispatcher
         self._waits = waits
@@ -51,19 +55,19 @@ class Store:
         self._steward.start()
 
     def register(self, handle: object, data: Data) -> None:
-        collected = False
+        graph, collected = self._graph, False
         while True:
-            with self._graph.lock:
+            with graph.locked():
                 self._refuse_if_closed("register an array")
                 clash = next(self._registry.overlapping(data.array), None)
                 if clash is None:
-                    self._registry.add(handle, data)
-                    for memory in self._memories:
-                        memory.device.adopt(data.array)
+                    graph.atomically(functools.partial(self._remember, handle, data))
                     return
-                retirement = self._retire(clash) if clash() is None else None
-            if retirement is not None:
-                self._waits.until_done(retirement, None, f"the last tasks on {clash.data.name!r}")
+                if clash() is None:
+                    graph.atomically(functools.partial(self._retire, clash))
+            if clash.retirement is not None:
+                what = f"the last tasks on {clash.data.name!r}"
+                self._waits.until_done(clash.retirement, None, what)
             elif collected:
                 raise ValueError(
                     f"this array overlaps the memory of handle {clash.data.name!r}; use that "
@@ -78,60 +82,82 @@ class Store:
         self, handle: object, data: Data, mode: int, timeout: float | None
     ) -> Iterator[Array]:
         """`handle` is only kept alive, so that the data is not retired inside the block."""
-        with self._graph.lock:
+        with self._graph.locked():
             # After shutdown nobody can unpartition, and the parts are all at home.
             whole_again = self._graph.closed is not None and data.unusable == _PARTITIONED
             parts = data.leaves() if whole_again else [data]
-        with self._turn(parts, mode, timeout, data.name):
-            for part in parts:
-                if mode & READS:
-                    if part.poison is not None:
+        turn = Acquire(data.name, dict.fromkeys(parts, mode), threading.get_ident())
+        try:
+            self._await_turn(turn, timeout)
+            with alone():
+                for part in parts:
+                    if mode & READS and part.poison is not None:
                         raise part.poison.error("acquire", f"handle {data.name!r}")
-                    _coherence.bring_home(part)
-            if mode != WRITES:
-                for part in parts if mode & WRITES else ():
-                    _coherence.keep_only_host(part)
-                yield data.array.view() if mode & WRITES else data.readonly.view()
-                return
-            overwritten = False
-            try:
-                for part in parts:
-                    _coherence.claim(part)
-                yield data.array.view()
-                overwritten = True
-            finally:
-                for part in parts:
-                    _coherence.unclaim(part, overwritten)
-                    if overwritten:
-                        part.poison = None
+                    _coherence.lend(part, mode)
+            yield data.array.view() if mode & WRITES else data.readonly.view()
+            turn.completed = True
+            self._end_turn(turn)
+        except BaseException:
+            to_the_end(lambda: self._end_turn(turn))
+            raise
 
     def unregister(self, data: Data, discard: bool) -> None:
-        with self._graph.lock:
+        with self._graph.locked():
             if self._graph.closed is not None and data.unusable == _PARTITIONED:
                 return
+        mode = WRITES if discard else READS | WRITES
+        turn = Acquire(data.name, {data: mode}, threading.get_ident())
+
+        def end() -> None:
+            if turn.completed:
+                with alone():
+                    _coherence.vacate(data, discard=True)
+                self._forget(data)
+            elif turn.added and data.unusable == _UNREGISTERED:
+                data.unusable = None
+            self._end_turn(turn)
+
         try:
-            with self._turn(
-                [data], WRITES if discard else READS | WRITES, None, data.name, _UNREGISTERED
-            ):
-                _coherence.vacate(data, discard)
-        except DataLostError:
-            self._forget(data)
+            self._await_turn(turn, None, then=_UNREGISTERED)
+            try:
+                if not discard:
+                    with alone():
+                        _coherence.lend(data, READS)
+                turn.completed = True
+            except DataLostError:
+                turn.completed = True
+                raise
+            end()
+        except BaseException:
+            to_the_end(end)
             raise
-        self._forget(data)
 
     def partition(self, data: Data, parts: list[Data]) -> None:
-        with self._graph.lock:
+        chore = _partition.hand_over("partition", data, [data], parts)
+
+        def step() -> None:
+            data.unusable, data.children = _PARTITIONED, parts
+            self._graph.add(chore)
+
+        with self._graph.locked():
             self._refuse_if_closed(f"partition {data.name!r}")
             _refuse_if_unusable(data)
-            data.unusable, data.children = _PARTITIONED, parts
-            self._graph.add(_partition.hand_over("partition", data, [data], parts))
+            self._graph.atomically(step)
 
     def unpartition(self, data: Data) -> None:
-        with self._graph.lock:
+        def step() -> None:
+            for whole, parts, chore in joins:
+                for part in parts:
+                    part.unusable = _UNPARTITIONED
+                whole.unusable, whole.children = None, []
+                self._graph.add(chore)
+
+        with self._graph.locked():
             if data.unusable != _PARTITIONED:
                 _refuse_if_unusable(data)
                 raise StardialError(f"handle {data.name!r} is not partitioned")
-            self._join(data)
+            joins = list(_partition.joins(data))
+            self._graph.atomically(step)
 
     def stop(self) -> None:
         """Bring everything home. The graph is closed and idle."""
@@ -143,53 +169,45 @@ class Store:
         for root in roots:
             self._write_back(root)
 
-    @contextlib.contextmanager
-    def _turn(
-        self,
-        parts: list[Data],
-        mode: int,
-        timeout: float | None,
-        name: str,
-        then: str | None = None,
-    ) -> Iterator[None]:
-        """Take a place in the order. `then` makes the data unusable, unless the turn fails."""
-        graph = self._graph
-        node = Acquire(name, dict.fromkeys(parts, mode), threading.get_ident())
-        added = False
+    def _await_turn(self, turn: Acquire, timeout: float | None, then: str | None = None) -> None:
+        """Take a place in the order. `then` says why the data is unusable from there on."""
+        parts = list(turn.accesses)
+
+        def step() -> None:
+            self._graph.add(turn)
+            for data in parts:
+                data.unusable = then
+
+        with self._graph.lock:
+            for data in parts:
+                _refuse_if_unusable(data)
+            self._graph.atomically(step)
+        self._waits.until_done(turn, timeout, f"handle {turn.label!r}")
+
+    def _end_turn(self, turn: Acquire) -> None:
+        """Repeatable."""
         try:
-            with graph.lock:
-                for data in parts:
-                    _refuse_if_unusable(data)
-                added = True
-                graph.add(node)
-                if then is not None:
-                    parts[0].unusable = then
-            self._waits.until_done(node, timeout, f"handle {name!r}")
-            yield
-        except BaseException as error:
-            if added and then is not None and not isinstance(error, DataLostError):
-                parts[0].unusable = None
-            raise
-        finally:
-            with graph.lock:
-                node.abandoned = node.state == BLOCKED  # it keeps its place, and passes its turn
-            if node.state == RUNNING:
-                self._dispatcher.let_go(node)
+            lock = self._graph.locked()
+        except DeadlockError:  # the collector is closing a generator that was left in its block
+            self._graph.chores.put(turn)
+            return
+        with lock:
+            turn.abandoned = turn.state == BLOCKED  # it keeps its place, and passes its turn
+        if turn.state == RUNNING:
+            with alone():
+                for data in turn.accesses:
+                    _coherence.take_back(data, overwritten=turn.completed)
+            self._dispatcher.let_go(turn)
 
-    def _join(self, data: Data) -> None:
-        """With the lock held."""
-        parts, data.children = data.children, []
-        for part in parts:
-            if part.children:
-                self._join(part)
-            part.unusable = _UNPARTITIONED
-        data.unusable = None
-        self._graph.add(_partition.hand_over("unpartition", data, parts, [data]))
+    def _remember(self, handle: object, data: Data) -> None:
+        self._registry.add(handle, data)
+        for memory in self._memories:
+            memory.device.adopt(data.array)
 
-    def _retire(self, entry: Entry) -> Chore:
+    def _retire(self, entry: Entry) -> None:
         """With the lock held. Nobody refers to the handle, or to a part of it."""
+        data = entry.data
         if entry.retirement is None:
-            data = entry.data
             entry.retirement = Chore(
                 "retire",
                 data.name,
@@ -197,8 +215,7 @@ class Store:
                 lambda: self._write_back(data),
                 is_slow=lambda: True,
             )
-            self._graph.add(entry.retirement)
-        return entry.retirement
+        self._graph.add(entry.retirement)
 
     def _write_back(self, root: Data) -> None:
         for data in root.leaves():
@@ -206,22 +223,26 @@ class Store:
                 _coherence.vacate(data)
             except DataLostError as error:
                 _log.error("stardial: %s; its host array is stale", error)
+                # `Runtime.empty` makes its own array, so nobody can come upon that one unwarned.
+                is_the_users = root.array.base is not None
+                if is_the_users and data.poison is None and not data.loss_known:
+                    self.loss = self.loss or error
         self._forget(root)
 
     def _forget(self, data: Data) -> None:
-        with self._graph.lock:
-            known = self._registry.remove(data)
-        for memory in self._memories if known else ():
+        for memory in self._memories:
             memory.device.disown(data.array)
+        with self._graph.lock:
+            self._graph.atomically(lambda: self._registry.remove(data))
 
     def _refuse_if_closed(self, what: str) -> None:
         if self._graph.closed is not None:
             raise ShutDownError(f"cannot {what}: {self._graph.closed}")
 
-    def _next(self) -> Chore | Entry | None:
+    def _next(self) -> Acquire | Chore | Entry | None:
         while True:
             try:
-                item: Chore | Entry | None = self._graph.chores.get(timeout=self._tick)
+                item: Acquire | Chore | Entry | None = self._graph.chores.get(timeout=self._tick)
             except Empty:
                 with self._graph.lock:
                     self._graph.tick(1e9 * _TICK)
@@ -230,17 +251,25 @@ class Store:
 
     def _serve(self) -> None:
         self._dispatcher.enlist(self._steward_id)
-        while (item := self._next()) is not None:
-            if isinstance(item, Chore):
-                item.run()
-                # Without a GIL, an object that this thread made is not freed while it sleeps.
-                item.run, item.is_slow = lambda: None, bool
-                self._dispatcher.let_go(item)
-            else:
-                with self._graph.lock:
-                    if self._graph.closed is None and item.data in self._registry.entries:
-                        self._retire(item)
-            del item  # an idle thread keeps nothing alive
+        try:
+            while (item := self._next()) is not None:
+                self._attend_to(item)
+                del item  # an idle thread keeps nothing alive
+        except BaseException as error:
+            self._dispatcher.break_down("the steward", error)
+
+    def _attend_to(self, item: Acquire | Chore | Entry) -> None:
+        if isinstance(item, Chore):
+            item.run()
+            # Without a GIL, an object that this thread made is not freed while it sleeps.
+            item.run, item.is_slow = lambda: None, bool
+            self._dispatcher.let_go(item)
+        elif isinstance(item, Acquire):
+            self._end_turn(item)
+        else:
+            with self._graph.lock:
+                if self._graph.closed is None and item.data in self._registry.entries:
+                    self._retire(item)
 
 
 def _refuse_if_unusable(data: Data) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
-from queue import SimpleQueue
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from stardial._bell import Bell
 from stardial._dispatch import Dispatcher
 from stardial._graph import Graph
 from stardial._nodes import RUNNING, Job, Node
@@ -65,7 +65,7 @@ class Task(Generic[T]):
         if job.error is not None:
             if job.cancelled:
                 raise job.error.with_traceback(None)
-            with self._engine.graph.lock:
+            with self._engine.graph.locked():
                 self._engine.graph.failures.pop(job, None)
         return job.error
 
@@ -108,9 +108,10 @@ class Task(Generic[T]):
         if not callable(fn):
             raise TypeError(f"a callback is a callable, not {type(fn).__name__}")
         job, callback = self._job, functools.partial(fn, self)
-        with self._engine.graph.lock:
+        with self._engine.graph.locked():
             if not job.done:
-                job.callbacks = [*(job.callbacks or ()), callback]
+                job.callbacks = job.callbacks or []
+                job.callbacks.append(callback)
                 return
         self._engine.dispatcher.run_callback(job, callback)
 
@@ -118,7 +119,7 @@ class Task(Generic[T]):
     def profiling_info(self) -> TaskInfo | None:
         """Its phases so far; `None` if profiling was off when it was submitted."""
         job = self._job
-        with self._engine.graph.lock:
+        with self._engine.graph.locked():
             if job.submitted is None:
                 return None
             times = {"push_start": job.push_start, "push_end": job.push_end}
@@ -167,7 +168,7 @@ def as_completed(tasks: Iterable[Task[T]], timeout: float | None = None) -> Iter
 
 
 def _completions(left: dict[Node, Task[T]], deadline: float) -> Iterator[Task[T]]:
-    bell: SimpleQueue[Node] = SimpleQueue()
+    bell = Bell()
     try:
         for job in [
             job for job, task in left.items() if not task._engine.waits.subscribe(job, bell)
@@ -176,7 +177,8 @@ def _completions(left: dict[Node, Task[T]], deadline: float) -> Iterator[Task[T]
         if left:
             block = next(iter(left.values()))._engine.waits.block
             while left:
-                yield left.pop(block(bell, left, deadline, f"{len(left)} more task(s)"))
+                if (job := block(bell, left, deadline, f"{len(left)} more task(s)")) in left:
+                    yield left.pop(job)
     finally:
         for job, task in left.items():
             task._engine.waits.unsubscribe(job, bell)

@@ -4,14 +4,16 @@ import math
 import threading
 import time
 from collections.abc import Callable, Collection
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import Any, NamedTuple
 
+from stardial._bell import Bell
 from stardial._deadlock import Waiter, is_deadlocked
 from stardial._dispatch import Dispatcher
-from stardial._errors import DeadlockError, TimedDeadlockError
+from stardial._errors import TimedDeadlockError
 from stardial._graph import Graph
 from stardial._nodes import RUNNING, Acquire, Node
+from stardial.profiling._errors import DeadlockError
 
 _FIRST_LOOK = 0.01  # seconds; then doubling, so that a long wait costs next to nothing
 _LAST_LOOK = 0.25
@@ -36,7 +38,7 @@ class Waits:
 
     def until_done(self, node: Node, timeout: float | None, what: str) -> None:
         deadline = deadline_after(timeout)
-        bell: SimpleQueue[Any] = SimpleQueue()
+        bell = Bell()
         try:
             if self.subscribe(node, bell):
                 self.block(bell, (node,), deadline, what)
@@ -45,34 +47,36 @@ class Waits:
 
     def until_idle(self, what: str, tick: Callable[[], None] | None = None) -> None:
         graph = self._graph
-        bell: SimpleQueue[Any] = SimpleQueue()
+        bell = Bell()
+        lock = graph.locked()
         try:
-            with graph.lock:
-                if not graph.active:
-                    self._report(graph.clock(), None)
-                    return
-                graph.idle_bells.append(bell)
+            with lock:
+                if graph.active:
+                    graph.idle_bells.append(bell)
+                else:
+                    bell.put(None)
             self.block(bell, None, math.inf, what, tick)
+            self._refuse_if_broken()
         finally:
-            with graph.lock:
+            with lock:
                 if bell in graph.idle_bells:
                     graph.idle_bells.remove(bell)
 
-    def subscribe(self, node: Node, bell: SimpleQueue[Any]) -> bool:
-        """Have the node put on the bell when it is done. False if it already is."""
-        with self._graph.lock:
+    def subscribe(self, node: Node, bell: Bell) -> bool:
+        """Have the node put on the bell, at least once, when it is done. False if it already is."""
+        with self._graph.locked():
             if not node.done:
                 node.bells = [*(node.bells or ()), bell]
             return not node.done
 
-    def unsubscribe(self, node: Node, bell: SimpleQueue[Any]) -> None:
-        if node.bells:
+    def unsubscribe(self, node: Node, bell: Bell) -> None:
+        if bell in (node.bells or ()):
             with self._graph.lock:
                 node.bells = [other for other in node.bells or () if other is not bell] or None
 
     def block(
         self,
-        bell: SimpleQueue[Any],
+        bell: Bell,
         wants: Collection[Node] | None,
         deadline: float,
         what: str,
@@ -80,28 +84,30 @@ class Waits:
     ) -> Any:
         """The next thing put on the bell. `wants` is as in `Waiter`; `tick` is called often."""
         thread, pause, since = threading.get_ident(), _FIRST_LOOK, self._graph.clock()
+        wait, lock = _Wait(wants, deadline < math.inf), self._graph.locked()
         try:
-            with self._graph.lock:
-                self._waiting[thread] = _Wait(wants, deadline < math.inf)
+            with lock:
+                self._waiting[thread] = wait
             while True:
                 try:
                     rung = bell.get(timeout=max(0, min(pause, deadline - time.monotonic())))
                 except Empty:
                     pass
                 else:
-                    with self._graph.lock:
+                    with lock:
                         self._report(since, rung)
                     return rung
+                self._refuse_if_broken()
                 if tick is not None:
                     tick()
                 began = time.monotonic()
-                self._refuse_deadlock(thread, what)
+                self._refuse_deadlock(thread, wait, what)
                 if began >= deadline:
                     raise TimeoutError(f"timed out waiting for {what}")
                 # On a huge graph the check itself takes time, with the workers locked out.
                 pause = max(min(2 * pause, _LAST_LOOK), 50 * (time.monotonic() - began))
         finally:
-            with self._graph.lock:
+            with lock:
                 self._waiting.pop(thread, None)
 
     def _report(self, since: int, node: Node | None) -> None:
@@ -110,21 +116,26 @@ class Waits:
         if graph.listener is not None and by_the_program and graph.closed is None:
             graph.listener.waited(since, node)
 
-    def _refuse_deadlock(self, thread: int, what: str) -> None:
+    def _refuse_if_broken(self) -> None:
+        if self._graph.broken is not None:
+            raise self._graph.broken.with_traceback(None)
+
+    def _refuse_deadlock(self, thread: int, wait: _Wait, what: str) -> None:
         with self._graph.lock:
+            self._waiting[thread] = wait  # a signal handler's own wait may have taken its place
             me = self._waiter(thread)
             if not (me.holds or me.bit):
                 return
             # A thread with a timeout will move again, so nobody is stuck behind it.
             others = [
                 self._waiter(other)
-                for other, wait in self._waiting.items()
-                if other != thread and not wait.timed
+                for other, theirs in self._waiting.items()
+                if other != thread and not theirs.timed
             ]
             if not is_deadlocked(me, others, self._graph.active):
                 return
             # Gone before unlocking: one thread's error is enough to free the rest.
-            timed = self._waiting.pop(thread).timed
+            del self._waiting[thread]
             acquired = [
                 repr(data.name)
                 for node in me.holds
@@ -138,7 +149,7 @@ class Waits:
                 "this is a task or callback, and the work needs it to end, or a worker when none "
                 "is left; pass the Task as an argument to another instead of waiting for it"
             )
-        error = TimedDeadlockError if timed else DeadlockError
+        error = TimedDeadlockError if wait.timed else DeadlockError
         raise error(f"the wait for {what} can never end: {cause}")
 
     def _waiter(self, thread: int) -> Waiter:

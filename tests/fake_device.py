@@ -122,7 +122,8 @@ class FakeDevice:
         self.clock = clock
         self.jitter = None if seed is None else random.Random(seed)
         self.fault = None
-        self.allocated = self.peak = self.allocations = self.adopted = 0
+        self.allocated = self.peak = self.allocations = 0
+        self.adopted = set()
         self.closed = False
         self.stream, self.uploads, self.downloads = (FakeStream(self) for _ in range(3))
         self.prefetches = FakeStream(self)
@@ -155,10 +156,10 @@ class FakeDevice:
         return np.ndarray(like.shape, like.dtype, block, order=order)
 
     def adopt(self, host):
-        self.adopted += 1
+        self.adopted.add(id(host))
 
     def disown(self, host):
-        self.adopted -= 1
+        self.adopted.discard(id(host))
 
     def upload(self, block, host, order):
         self._check()

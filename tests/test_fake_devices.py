@@ -56,7 +56,12 @@ def test_memory_is_pooled_and_all_given_back():
         for _ in range(10):
             rt.submit(gpu(add), x, 1)
             rt.submit(cpu(add), x, 1)
-    assert (device.allocations, device.allocated, device.adopted, device.closed) == (1, 0, 0, True)
+    assert (device.allocations, device.allocated, len(device.adopted), device.closed) == (
+        1,
+        0,
+        0,
+        True,
+    )
 
 
 def test_a_card_that_someone_else_has_filled():
@@ -171,7 +176,7 @@ def test_any_program_equals_its_sequential_run(program, sched):
                     for array in (host, model[i]):
                         array[: 8 if name == "overwrite" else 1] = step
     assert all(map(np.array_equal, arrays, model))
-    assert [(d.peak <= 1024, d.allocated, d.adopted) for d in devices] == [(True, 0, 0)] * 2
+    assert [(d.peak <= 1024, d.allocated, len(d.adopted)) for d in devices] == [(True, 0, 0)] * 2
 
 
 @given(st.data())

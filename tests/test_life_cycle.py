@@ -1,13 +1,10 @@
 """Starting, stopping, interrupting and leaving."""
 
-import os
-import signal
-import sys
 import threading
 
 import numpy as np
 import pytest
-from support import Gate, add, fail, occupy, python, total
+from support import Gate, add, fail, python
 
 import stardial as sd
 
@@ -53,67 +50,6 @@ def test_an_exception_in_the_block_cancels_and_is_not_masked(caplog):
         raise KeyError
     assert pending.cancelled()
     assert "planted" in caplog.text
-
-
-@pytest.mark.parametrize(
-    "wait",
-    [
-        lambda rt, x: rt.submit(total, x).result(),
-        lambda rt, x: list(sd.as_completed([rt.submit(total, x)])),
-        lambda rt, x: rt.wait_all(),
-        lambda rt, x: rt.shutdown(),
-        lambda rt, x: x.get(),
-        lambda rt, x: x.unregister(),
-    ],
-)
-def test_ctrl_c_interrupts_a_wait_and_leaves_the_runtime_usable(rt, wait):
-    def interrupt():
-        while not rt._engine.waits._waiting:
-            threading.Event().wait(0.001)
-        os.kill(os.getpid(), signal.SIGINT)
-
-    x = rt.register(np.zeros(1))
-    gate = occupy(rt, x)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=interrupt).start()
-    with pytest.raises(KeyboardInterrupt):
-        wait(rt, x)
-    signal.signal(signal.SIGINT, previous)
-    gate.open()
-    rt.submit(add, x)
-    assert x.get() == 1
-
-
-def test_ctrl_c_anywhere_in_submit_submits_all_or_nothing(rt):
-    """Python delivers a signal on entering a function or returning from C: try each in turn."""
-    x, y = rt.register(np.zeros(1)), rt.register(np.zeros(1))
-    both = sd.codelet(sd.RW, sd.RW)(lambda x, y, _: (x.__iadd__(1), y.__iadd__(1)))
-    countdown = 0
-
-    def trip(frame, event, argument):
-        nonlocal countdown
-        locking = getattr(argument, "__name__", "") in ("__enter__", "__exit__")
-        if event in ("call", "c_return") and not locking:
-            countdown -= 1
-            if countdown == 0:
-                raise KeyboardInterrupt
-
-    for place in range(1, 70):
-        for blocked in (False, True):
-            gate = occupy(rt, x, y, mode=sd.R) if blocked else None
-            producer, countdown = rt.submit(int), place
-            sys.setprofile(trip)
-            try:
-                rt.submit(both, x, y, producer)
-            except KeyboardInterrupt:
-                pass
-            finally:
-                sys.setprofile(None)
-            if gate:
-                gate.open()
-            rt.wait_all()
-            assert x.get() == y.get()
-    assert countdown > 0  # the last rounds were not interrupted at all
 
 
 def test_exit_waits_and_logs_an_unretrieved_failure():

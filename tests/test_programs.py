@@ -145,7 +145,7 @@ class Program(RuleBasedStateMachine):
             )
         ran = sum(outcome in (NoneType, ValueError) for outcome in outcomes)
         assert sum(account.totals().tasks for account in self.rt._books.workers) == ran
-        assert [(d.allocated, d.adopted, d.peak <= d.capacity) for d in self.devices] == [
+        assert [(d.allocated, len(d.adopted), d.peak <= d.capacity) for d in self.devices] == [
             (0, 0, True)
         ] * 2
 

@@ -5,6 +5,7 @@ so it is shared by all runtimes, and lifted when the last of them ends.
 """
 
 import logging
+import os
 import sys
 import threading
 from typing import Any
@@ -53,6 +54,17 @@ def restore(holder: object) -> None:
             for library, threads in _limited.values():
                 _set_threads(library, threads)
             _limited.clear()
+
+
+def _forget_after_fork() -> None:
+    """A child has none of its parent's workers, one of which may have had the lock."""
+    global _lock
+    _lock = threading.Lock()
+    _holders.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)
 
 
 def _set_threads(library: Any, threads: int) -> None:

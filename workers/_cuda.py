@@ -189,7 +189,13 @@ class CudaWorker(WorkerThread[J]):
     # Either thread.
 
     def _stand_in(self) -> None:
-        self._device.activate()
+        try:
+            self._device.activate()
+            self._land_when_needed()
+        except BaseException as error:
+            self._feed.break_down(self._lander.name, error)
+
+    def _land_when_needed(self) -> None:
         while True:
             try:
                 if not self._nudges.get(timeout=None if self._asleep else _LOOK_EVERY):
@@ -264,7 +270,7 @@ def _failure(what: str, cause: BaseException) -> DeviceError:
 
 
 def explained(error: BaseException) -> BaseException:
-    if isinstance(error, AttributeError) and "row_stack" in str(error):
+    if type(error) is AttributeError and "row_stack" in str(error):
         return _failure(
             f"this numba-cuda cannot compile kernels under NumPy {np.__version__}; "
             "install 'numpy<2.5', as Stardial's cuda extra does",

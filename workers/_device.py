@@ -57,7 +57,8 @@ class Device(Protocol):
     def adopt(self, host: Array) -> None:
         """Parts of this host array may be copied from now on, so it may be worth pinning."""
 
-    def disown(self, host: Array) -> None: ...
+    def disown(self, host: Array) -> None:
+        """Both may be repeated."""
 
     def upload(self, block: Block, host: Array, order: Order) -> Upload:
         """Start a copy on the upload stream. Later work on the compute stream waits for it."""

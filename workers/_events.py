@@ -98,9 +98,8 @@ class Events:
                     self._spare.append(event)
                     return
             after = self._clock()
-            self._anchor_time = self._device_time(event)
-            self._spare.append(self._anchor)
-            self._anchor = event
+            old, self._anchor, self._anchor_time = self._anchor, event, self._device_time(event)
+            self._spare.append(old)
             self._map.pair(self._anchor_time, before, after)
             if after - before <= _GOOD_BRACKET_NS:
                 return

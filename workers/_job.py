@@ -65,6 +65,9 @@ class Feed(Protocol[J]):
     def call_back(self, jobs: Sequence[J], switch: Callable[[int], int]) -> None:
         """Run the jobs' callbacks, telling the worker's account through `switch`."""
 
+    def break_down(self, thread: str, cause: BaseException) -> None:
+        """The calling thread is dying of something other than a task's error."""
+
 
 Staged: TypeAlias = tuple[Sequence[Any], Sequence[Upload]]
 """A job's arguments, with device arrays in the places of handles, and the copies that it awaits."""

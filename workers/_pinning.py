@@ -22,12 +22,13 @@ from stardial.workers._device import Array
 
 _SMALLEST = 1 << 20  # below this, a staged copy costs less than the driver call
 _LARGE = 1 << 30
+_FOR_ALL_GPUS = cu.CU_MEMHOSTREGISTER_PORTABLE
 
 
 @attrs.define
 class _Region:
     owner: Array
-    holders: int = 0
+    holders: set[int] = attrs.field(factory=set)
     asked: int = 0
     decided: bool = False
     pinned: bool = False
@@ -46,26 +47,29 @@ def _owner(host: Array) -> Array:
 
 
 def hold(host: Array) -> None:
+    """Repeatable, as is `release`."""
     owner = _owner(host)
     with _lock:
-        _regions.setdefault(id(owner), _Region(owner)).holders += 1
+        _regions.setdefault(id(owner), _Region(owner)).holders.add(id(host))
 
 
 def release(host: Array) -> None:
     """Needs a current context, as does `is_pinned`."""
     owner = _owner(host)
     with _lock:  # held while unpinning, so that a new holder's pinning comes after it
-        region = _regions[id(owner)]
-        region.holders -= 1
-        if not region.holders:
-            del _regions[id(owner)]
-            if region.ours:
-                cu.cuMemHostUnregister(byte_bounds(owner)[0])
+        if (region := _regions.get(id(owner))) is not None:
+            region.holders.discard(id(host))
+            if not region.holders:
+                if region.ours:
+                    cu.cuMemHostUnregister(byte_bounds(owner)[0])
+                del _regions[id(owner)]
 
 
 def is_pinned(host: Array) -> bool:
-    """Whether this view of a held array, which is about to be copied, can be copied directly."""
-    region = _regions[id(_owner(host))]
+    """Whether this view, which is about to be copied, can be copied directly."""
+    region = _regions.get(id(_owner(host)))
+    if region is None:
+        return False
     with region.lock:
         if not region.decided:
             first = not region.asked
@@ -74,12 +78,11 @@ def is_pinned(host: Array) -> bool:
             if first and _already_pinned(low, high):
                 region.decided = region.pinned = True
             elif high - low >= _SMALLEST and region.asked > _worth_pinning_after(high - low):
-                region.decided = True
-                if region.owner.flags.owndata:
-                    flags = cu.CU_MEMHOSTREGISTER_PORTABLE
-                    region.pinned = region.ours = not cu.cuMemHostRegister(low, high - low, flags)[
-                        0
-                    ]
+                # Ours before the call: Ctrl-C most likely comes during it, and is raised after.
+                region.decided, region.ours = True, region.owner.flags.owndata
+                if region.ours:
+                    (refused,) = cu.cuMemHostRegister(low, high - low, _FOR_ALL_GPUS)
+                    region.pinned = region.ours = not refused
         return region.pinned
 
 

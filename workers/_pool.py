@@ -13,6 +13,15 @@ def footprint(nbytes: int) -> int:
     return -(-nbytes // _GRAIN) * _GRAIN
 
 
+class Lease:
+    """A block in use."""
+
+    def __init__(self, block: Block, size: int) -> None:
+        self.block = block
+        self.size = size
+        self.given_back = False
+
+
 class Pool:
     """Blocks in use and spare blocks together never exceed `limit`."""
 
@@ -25,14 +34,14 @@ class Pool:
         self._taking = threading.Lock()
         self._spare: dict[int, list[Block]] = {}
 
-    def take(self, nbytes: int) -> Block:
+    def take(self, nbytes: int) -> Lease:
         """Raises `MemoryError` if a block in use must be given back first."""
         size = footprint(nbytes)
         with self._taking:
             block = self._find(size)
         with self._lock:
             self.used += size
-        return block
+        return Lease(block, size)
 
     def _find(self, size: int) -> Block:
         while True:
@@ -49,11 +58,14 @@ class Pool:
             if not self._free_one():
                 raise MemoryError
 
-    def give(self, block: Block, nbytes: int) -> None:
-        """No work on the device may still use the block."""
+    def give(self, lease: Lease) -> None:
+        """Repeatable. No work on the device may still use the block."""
         with self._lock:
-            self.used -= footprint(nbytes)
-            self._spare.setdefault(footprint(nbytes), []).append(block)
+            if not lease.given_back:
+                spare = self._spare.setdefault(lease.size, [])
+                self.used -= lease.size
+                lease.given_back = True
+                spare.append(lease.block)
 
     def drain(self) -> None:
         while self._free_one():

@@ -6,6 +6,7 @@ threads take longer than a small piece does.
 """
 
 import ctypes
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from queue import SimpleQueue
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from stardial.profiling._driver import check, cu
+from stardial.profiling._interrupts import to_the_end
 from stardial.workers import _layout
 from stardial.workers._device import Array
 
@@ -22,12 +24,18 @@ _Share = list[tuple[int, Array]]
 
 
 class _Buffer:
-    """Pinned memory, and an event for the last copy that used it."""
+    """Pinned memory, and an event for the last copy that used it.
+
+    If the system will pin no more, ordinary memory serves, more slowly: data must get home.
+    """
 
     def __init__(self, size: int) -> None:
-        self.address = check(cu.cuMemHostAlloc(size, 0))
         self._event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        self._bytes = memoryview((ctypes.c_char * size).from_address(self.address))
+        refused, self.address = cu.cuMemHostAlloc(size, 0)
+        self._pinned = not refused
+        memory = ctypes.c_char * size
+        self._memory = memory.from_address(self.address) if self._pinned else memory()
+        self.address = ctypes.addressof(self._memory)
         self._in_use = False
 
     def used_by(self, stream: Any) -> None:
@@ -38,11 +46,12 @@ class _Buffer:
         if self._in_use:
             check(cu.cuEventSynchronize(self._event))
             self._in_use = False
-        return np.ndarray(piece.shape, piece.dtype, self._bytes)
+        return np.ndarray(piece.shape, piece.dtype, memoryview(self._memory))
 
     def close(self) -> None:
         cu.cuEventDestroy(self._event)
-        cu.cuMemFreeHost(self.address)
+        if self._pinned:
+            cu.cuMemFreeHost(self.address)
 
 
 class Stager:
@@ -81,14 +90,24 @@ class Stager:
                 self._helpers.append(_Helper(self._context))
             except RuntimeError:  # at exit, Python starts no thread
                 threads = 1 + len(self._helpers)
-        for n, helper in enumerate(self._helpers[: threads - 1], 1):
-            helper.begin(move, pieces[n::threads], self._buffers[n])
+        helpers, errors = self._helpers[: threads - 1], list[Exception]()
+
+        def do_share(n: int) -> None:
+            try:
+                move(pieces[n::threads], self._buffers[n])
+            except Exception as error:
+                errors.append(error)
+
         try:
+            for n, helper in enumerate(helpers, 1):
+                helper.begin(functools.partial(do_share, n))
             move(pieces[::threads], self._buffers[0])
-        finally:  # even after Ctrl-C, no helper may touch the array later
-            errors = [helper.finish() for helper in self._helpers[: threads - 1]]
-        for error in filter(None, errors):
-            raise error
+            _await(helpers)
+        except BaseException:  # even after Ctrl-C, no helper may touch the array later
+            to_the_end(lambda: _await(helpers))
+            raise
+        if errors:
+            raise errors[0]
 
     def _send(self, share: _Share, buffers: list[_Buffer]) -> None:
         for pointer, piece in share:
@@ -114,24 +133,12 @@ class _Helper:
     """A `ThreadPoolExecutor` takes no work at exit, when data is still brought home."""
 
     def __init__(self, context: Any) -> None:
-        self._calls: SimpleQueue[Any] = SimpleQueue()
-        self._idle = threading.Event()
-        self._idle.set()
-        self._error: Exception | None = None
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self.begin = self._calls.put
         self._thread = threading.Thread(
             target=self._serve, args=(context,), name="stardial staging", daemon=True
         )
         self._thread.start()
-
-    def begin(self, *call: Any) -> None:
-        self._idle.wait()
-        self._idle.clear()
-        self._calls.put(call)
-
-    def finish(self) -> Exception | None:
-        self._idle.wait()
-        error, self._error = self._error, None
-        return error
 
     def stop(self) -> None:
         self._calls.put(None)
@@ -140,12 +147,17 @@ class _Helper:
     def _serve(self, context: Any) -> None:
         cu.cuCtxSetCurrent(context)
         while (call := self._calls.get()) is not None:
-            try:
-                call[0](*call[1:])
-            except Exception as error:
-                self._error = error
+            call()
             del call
-            self._idle.set()
+
+
+def _await(helpers: list[_Helper]) -> None:
+    """Until they have done all that they were given. Repeatable."""
+    idle: SimpleQueue[None] = SimpleQueue()
+    for helper in helpers:
+        helper.begin(functools.partial(idle.put, None))
+    for _ in helpers:
+        idle.get()
 
 
 def _pieces(pointer: int, host: Array, size: int) -> Iterator[tuple[int, Array]]:

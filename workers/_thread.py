@@ -51,15 +51,17 @@ class WorkerThread(Generic[J]):
             self._thread.join()
 
     def _main(self) -> None:
-        self._feed.enlist(self.worker.id)
-        _compilation.charge_this_thread_to(self._account)
-        self._account.thread_started()
         try:
+            self._feed.enlist(self.worker.id)
+            _compilation.charge_this_thread_to(self._account)
+            self._account.thread_started()
             if self._hooks is not None:
                 self._hooks.open()
             self._opened.set()
             self._bell.get()  # born asleep, as the account and the dispatcher assume
             self._serve()
+        except BaseException as error:
+            self._feed.break_down(self.worker.name, error)
         finally:
             self._opened.set()
             self._account.thread_ending()

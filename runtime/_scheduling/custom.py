@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from threading import current_thread, main_thread
 
+from stardial._data import brief
 from stardial._nodes import READY, Job
 from stardial._scheduling.models import Models
 from stardial._scheduling.policy import Policy
@@ -33,12 +35,13 @@ class Custom(Policy):
             self._fallback.push(job)
             return
         task = ReadyTask(job, self._workers, self._models)
-        self._held[task] = None
-        self._masks[job.mask] = self._masks.get(job.mask, 0) + 1
         try:
+            self._masks[job.mask], self._held[task] = self._masks.get(job.mask, 0) + 1, None
             self._scheduler.push(task)
-        except Exception as error:
-            self._give_up(f"its push() raised {error!r}")
+        except BaseException as error:
+            self._give_up(f"its push() raised {brief(error)}")
+            if not isinstance(error, Exception) and current_thread() is main_thread():
+                raise  # Ctrl-C, which may have left its queue in any state
 
     def pop(self, worker_bit: int) -> Job | None:
         job = self._ask(worker_bit) if self._fallback is None and self._held else None
@@ -68,8 +71,8 @@ class Custom(Policy):
             task = self._scheduler.pop(worker)
             if task is not None and not (task in self._held and task._job.mask & worker_bit):
                 raise ValueError(f"{worker.name} was given {task!r}, which is not its to run")
-        except Exception as error:
-            self._give_up(f"its pop() failed with {error!r}")
+        except BaseException as error:
+            self._give_up(f"its pop() failed with {brief(error)}")
             return None
         if task is None:
             self._declined |= worker_bit
@@ -85,8 +88,8 @@ class Custom(Policy):
         return job
 
     def _give_up(self, why: str) -> None:
-        _log.warning("stardial: prio replaces %s, since %s", type(self._scheduler).__name__, why)
-        self._fallback = CentralQueue(use_priority=True)
+        fallback = CentralQueue(use_priority=True)
         for task in self._held:
-            self._fallback.push(task._job)
-        self._held.clear()
+            fallback.push(task._job)
+        self._fallback, self._held = fallback, {}
+        _log.warning("stardial: prio replaces %s, since %s", type(self._scheduler).__name__, why)

@@ -100,6 +100,7 @@ class Dmda(Policy):
             assert case is not None
             group = self._group_of(job, case)
             group.lane.push(job)
+            self._groups[group.key] = group
             place = self._places[group.home]
         if place.node != HOST and place.taken:
             self._movers.prefetch(job, place.node)
@@ -183,16 +184,17 @@ class Dmda(Policy):
             key = case.curves[HOST], job.mask, case.size.bit_length()
         if key not in self._groups and len(self._groups) >= 2 * _MAX_GROUPS:
             key = job.mask
-        if key not in self._groups:
-            self._groups[key] = group = _Group(key, job.mask, case, moving)
+        group = self._groups.get(key)
+        if group is None:
+            group = _Group(key, job.mask, case, moving)
             self._plan(group)
-        return self._groups[key]
+        return group
 
     def _replan(self) -> None:
         if self._version != self._models.version:
-            self._version = self._models.version
             for group in self._groups.values():
                 self._plan(group)
+            self._version = self._models.version
 
     def _plan(self, group: _Group) -> None:
         case, costs = group.case, group.costs

@@ -51,7 +51,7 @@ class Models:
         self._hardware = [storable(name) for name in hardware]
         self._books = books
         self._file = file
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may submit
         self._curves: dict[tuple[str, str, str], Curve] = {}
         self._cases: dict[tuple[object, ...], Case] = {}
         self._lines: dict[tuple[int, int], tuple[float, float]] = {}

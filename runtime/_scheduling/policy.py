@@ -14,6 +14,7 @@ class Policy:
         """Whether it is told of `submitted`, `finished` and `tick`."""
 
     def push(self, job: Job) -> None:
+        """After Ctrl-C it is repeated, so a job may be there twice. It is taken once."""
         raise NotImplementedError
 
     def pop(self, worker_bit: int) -> Job | None:

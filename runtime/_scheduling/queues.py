@@ -29,12 +29,12 @@ class Lane:
         self._arrivals = 0
 
     def push(self, job: Job) -> None:
+        self.size += 1  # first: a signal's handler can run after the call, but not before it
         if job.priority and self._use_priority:
             self._arrivals += 1
             heappush(self._ranked, (-job.priority, self._arrivals, job))
         else:
             self._append(job)
-        self.size += 1
 
     def head(self) -> Job:
         return self._ranked[0][2] if self._is_ranked_first() else self._plain[0]

@@ -11,7 +11,6 @@ import gc
 import math
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from queue import SimpleQueue
 from typing import Any
 
 from dask._task_spec import DataNode, convert_legacy_graph
@@ -22,6 +21,7 @@ from dask.order import order
 from dask.utils import key_split
 
 from stardial import Runtime, Task, _runtime
+from stardial._bell import Bell
 from stardial._nodes import Job
 from stardial.integrations.dask import _own
 from stardial.integrations.dask._callbacks import Callbacks
@@ -60,7 +60,7 @@ class _Run:
         self._context = contextvars.copy_context()
         self._numbers: set[int] = set()
         self._errors: list[BaseException] = []
-        self._bell: SimpleQueue[Any] = SimpleQueue()
+        self._bell = Bell()
 
     def results(self, graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, Any]:
         users, waits = _count_users(graph, wanted), self._engine.waits

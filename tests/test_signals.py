@@ -1,0 +1,374 @@
+"""A signal at every place where Python can deliver one, in every call that a program makes."""
+
+import _thread
+import contextlib
+import functools
+import gc
+import itertools
+import os
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import CancelledError
+
+import numpy as np
+import pytest
+from fake_device import FakeDevice, runtime_on
+from kernels import add, cpu, gpu
+from support import PATIENCE, Gate, eventually, fail, occupy, python, total
+
+import stardial as sd
+
+
+class Rearm:
+    """Freed in C, after the handler that returns it: so the next signal comes at the next place."""
+
+    __del__ = staticmethod(functools.partial(_thread.interrupt_main, signal.SIGUSR1))
+
+
+def at_place(place, handler, call):
+    """Make the call with the handler run at that place in it. False if it has fewer places."""
+    left = place
+
+    def step(number, frame):
+        nonlocal left
+        if is_foreign(frame):
+            return Rearm() if left > 0 else None
+        left -= 1
+        if left == 0:
+            handler()
+        return Rearm() if left > 0 else None
+
+    previous = signal.signal(signal.SIGUSR1, step)
+    gc.disable()  # other libraries' hooks and finalisers would swallow the exception
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            Rearm()
+            try:
+                call()
+            finally:
+                reached, left = left <= 0, -1
+    finally:
+        gc.enable()
+        signal.signal(signal.SIGUSR1, previous)
+    return reached
+
+
+def is_foreign(frame):
+    """Python's own locks and futures do not survive a signal, and the fake device uses them."""
+    while frame.f_code.co_name != "at_place":
+        if frame.f_globals["__name__"] in ("threading", "concurrent.futures._base", "logging"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def ctrl_c():
+    raise KeyboardInterrupt
+
+
+class Fifo(sd.Scheduler):
+    def __init__(self):
+        self.tasks = []
+
+    def push(self, task):
+        self.tasks.append(task)
+
+    def pop(self, worker):
+        for task in self.tasks:
+            if worker in task.workers:
+                self.tasks.remove(task)
+                return task
+        return None
+
+
+class Scene:
+    """`x` is only on the GPU, and holds 1. Each act makes one call, and says what `x` may be."""
+
+    def __init__(self, rt):
+        self.rt, self.host = rt, np.zeros((2, 4))
+        self.x, self.other = rt.register(self.host), rt.register(np.zeros((1, 1)))
+        for handle in (self.x, self.other):
+            rt.submit(gpu(add), handle, 1).result()
+
+    def submit_a_ready_task(self):
+        yield lambda: self.rt.submit(add.options(priority=1), self.x, 1)
+        return {1, 2}
+
+    def submit_a_blocked_task(self):
+        gate = occupy(self.rt, self.x, mode=sd.R)
+        amount = self.rt.submit(lambda _: 1, self.rt.submit(sd.codelet(sd.RW)(np.sum), self.x))
+        yield lambda: self.rt.submit(add, self.x, amount)
+        gate.open()
+        return {1, 2}
+
+    def submit_a_doomed_task(self):
+        failed = self.rt.submit(fail)
+        failed.exception()
+        yield lambda: self.rt.submit(print, failed)
+        with contextlib.suppress(sd.DependencyError):
+            self.rt.wait_all()
+        return {1}
+
+    def submit_to_an_executor(self):
+        executor = self.rt.executor()
+        yield lambda: executor.submit(add, self.x, 1)
+        executor.shutdown()
+        return {1, 2}
+
+    def get(self):
+        yield self.x.get
+        return {1}
+
+    def acquire_with_tasks_behind(self):
+        block = self.x.acquire(sd.RW)
+        block.__enter__()
+        reads = [self.rt.submit(total, self.x) for _ in range(2)]
+        self.x.partition(2), self.x.unpartition()
+        self.rt.submit(add, self.x, 1)
+        yield functools.partial(block.__exit__, None, None, None)
+        del block  # if it was cut before it could begin, this ends it
+        gc.collect(1)
+        assert [read.result(PATIENCE) for read in reads] == [8, 8]
+        return {2}
+
+    def acquire_to_overwrite(self):
+        def overwrite():
+            with self.x.acquire(sd.W) as host:
+                host[...] = 5
+
+        yield overwrite
+        return {1, 5}
+
+    def cancel(self):
+        gates, called = [occupy(self.rt) for _ in range(2)], []
+        first = self.rt.submit(int)
+        tasks = [first, *[self.rt.submit(abs, first) for _ in range(2)]]
+        for task in tasks:
+            task.add_done_callback(bool)
+            task.add_done_callback(called.append)
+        yield first.cancel
+        for gate in gates:
+            gate.open()
+        with contextlib.suppress(sd.DependencyError):
+            self.rt.wait_all()
+        with contextlib.suppress(CancelledError):
+            first.result(0)
+        assert {task.exception(0) is None for task in tasks[1:]} == {not first.cancelled()}
+        assert len(called) == len(set(called)) >= 2  # the signal may have come in one
+        return {1}
+
+    def partition(self):
+        yield lambda: self.x.partition(2)
+        with contextlib.suppress(sd.StardialError):
+            self.x.unpartition()
+        return {1}
+
+    def unpartition(self):
+        parts = self.x.partition(2).ravel()
+        for part in (parts[0].partition(1)[0, 0], parts[1]):
+            self.rt.submit(cpu(add), part, 1).result()
+        yield self.x.unpartition
+        with contextlib.suppress(sd.StardialError):
+            self.x.unpartition()
+        return {2}
+
+    def unregister(self):
+        yield self.x.unregister
+        with contextlib.suppress(sd.StardialError):
+            self.x.unregister()
+        self.x = self.rt.register(self.host)
+        return {1}
+
+    def register(self):
+        self.x.unregister()
+        yield lambda: self.rt.register(self.host)
+        self.x = self.rt.register(self.host)
+        return {1}
+
+    def read_the_accounts(self):
+        profiler, gate = self.rt.profiler, Gate()
+        self.rt.submit(sd.codelet(where="cuda")(lambda: sd.current_stream().enqueue(gate)))
+        gate.await_entry()
+        yield lambda: (profiler.worker_get_info(2), profiler.status_set(True))
+        for _ in range(2):
+            info = profiler.worker_get_info(2)
+            assert sum(info.states.values()) == info.total_time
+            gate.open()
+        return {1}
+
+
+ACTS = [name for name in vars(Scene) if not name.startswith("_")]
+
+
+def play(rt, act, handler):
+    """Returns the number of places."""
+    place, reached = 0, True
+    while reached:
+        scene, place = Scene(rt), place + 1
+        steps = getattr(scene, act)()
+        reached = at_place(place, functools.partial(handler, scene), next(steps))
+        with pytest.raises(StopIteration) as end:
+            next(steps)
+        rt.submit(gpu(add), scene.x, 10).result(PATIENCE)
+        scene.x.unregister()
+        assert {value - 10 for value in scene.host.flat} in [{v} for v in end.value.value], place
+        rt.wait_all()
+    return place
+
+
+@pytest.mark.parametrize("act", ACTS)
+@pytest.mark.parametrize("sched", ["prio", "dmda"])
+def test_ctrl_c_anywhere_leaves_a_call_made_or_not_made(act, sched, tmp_path):
+    device = FakeDevice()
+    with runtime_on([device], ncpu=2, sched=sched, trace=tmp_path / "run.stardial") as rt:
+        assert play(rt, act, lambda scene: ctrl_c()) > 3
+    assert (device.allocated, device.adopted) == (0, set())
+    assert sd.profiling.load(tmp_path / "run.stardial").report()["task_count"]
+
+
+@pytest.mark.parametrize("sched", ["lws", Fifo])
+def test_ctrl_c_anywhere_in_the_other_schedulers(sched):
+    for place in itertools.count(1):
+        with runtime_on([FakeDevice()], ncpu=1, sched=sched() if callable(sched) else sched) as rt:
+            x = Scene(rt).x
+            reached = at_place(place, ctrl_c, functools.partial(rt.submit, add, x, 1))
+            rt.submit(add, x, 10).result(PATIENCE)
+            assert x.get()[0, 0] in ((11, 12) if reached else (12,))
+        if not reached:
+            break
+
+
+@pytest.mark.parametrize("act", ACTS)
+def test_a_handler_that_calls_the_runtime_is_served_or_refused(act):
+    outcomes = set()
+
+    def checkpoint(scene):
+        try:
+            assert (scene.other.get() == 1).all()
+            rt.submit(int)
+            rt.profiler.worker_summary()
+        except sd.DeadlockError:
+            outcomes.add("refused")
+        else:
+            outcomes.add("served")
+
+    with runtime_on([FakeDevice()], ncpu=2) as rt:
+        play(rt, act, checkpoint)
+    assert outcomes == {"served", "refused"}
+
+
+def test_ctrl_c_anywhere_in_shutdown_loses_nothing():
+    for place in itertools.count(1):
+        scene = Scene(rt := runtime_on([FakeDevice()], ncpu=1, sched="prio"))
+        reached = at_place(place, ctrl_c, rt.shutdown)
+        rt.shutdown()
+        assert (scene.host == 1).all()
+        if not reached:
+            break
+
+
+def once_waiting(rt, number):
+    def send():
+        eventually(lambda: rt._engine.waits._waiting)
+        os.kill(os.getpid(), number)
+
+    threading.Thread(target=send).start()
+
+
+@contextlib.contextmanager
+def handling(number, handler):
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+
+
+WAITS = {
+    "result": lambda rt, x: rt.submit(total, x).result(),
+    "future": lambda rt, x: rt.executor().submit(total, x).result(),
+    "as_completed": lambda rt, x: list(sd.as_completed([rt.submit(total, x)])),
+    "wait_all": lambda rt, x: rt.wait_all(),
+    "shutdown": lambda rt, x: rt.shutdown(),
+    "get": lambda rt, x: x.get(),
+    "unregister": lambda rt, x: x.unregister(),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_ctrl_c_interrupts_a_wait_and_leaves_the_runtime_usable(rt, wait):
+    x = rt.register(np.zeros(1))
+    gate = occupy(rt, x)
+    with handling(signal.SIGINT, signal.default_int_handler), pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        once_waiting(rt, signal.SIGINT)
+        wait(rt, x)
+    gate.open()
+    assert rt.submit(total, x).result() == 0
+
+
+def test_ctrl_c_interrupts_a_producer_that_is_held_back():
+    with sd.Runtime(ncpu=1, ncuda=0, limit_max_submitted_tasks=1) as rt:
+        gate = occupy(rt)
+        timer = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
+        with handling(signal.SIGINT, signal.default_int_handler), pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            timer.start()
+            rt.submit(fail)
+        gate.open()
+        assert rt.submit(abs, -1).result() == 1
+
+
+def test_a_handler_may_wait_or_shut_down_while_the_program_waits(rt):
+    gate, seen = occupy(rt), []
+
+    def checkpoint(*_):
+        seen.append(rt.submit(threading.Event().wait, 0.03).result())
+        once_waiting(rt, signal.SIGTERM)
+
+    def end(*_):
+        gate.open()
+        rt.shutdown()
+
+    with handling(signal.SIGUSR1, checkpoint), handling(signal.SIGTERM, end):
+        once_waiting(rt, signal.SIGUSR1)
+        rt.wait_all()
+    assert (seen, "shut down" in repr(rt)) == ([False], True)
+
+
+def test_a_handler_that_outlasts_a_timeout_does_not_lose_it(rt):
+    occupy(rt, x := rt.register(np.zeros(1)))
+    with handling(signal.SIGUSR1, lambda *_: time.sleep(0.3)), pytest.raises(TimeoutError):  # noqa: PT012
+        once_waiting(rt, signal.SIGUSR1)
+        rt.submit(total, x).result(0.2)
+
+
+def test_a_finaliser_that_runs_under_the_lock_is_refused_and_a_block_still_ends(rt, monkeypatch):
+    class Owner:
+        def __del__(self):
+            x.unregister()
+
+    def holds():
+        with y.acquire():
+            yield
+
+    x, y, ignored = rt.register(np.zeros(1)), rt.register(np.zeros(1)), []
+    monkeypatch.setattr(sys, "unraisablehook", lambda what: ignored.append(what.exc_type))
+    garbage = [Owner(), holds()]
+    next(garbage[1])
+    with rt._graph.lock:  # as the collector may, at any allocation
+        garbage.clear()
+    assert ignored == [sd.DeadlockError]
+    assert rt.submit(total, y).result(PATIENCE) == 0
+
+
+def test_ctrl_c_that_ends_the_program_cancels_what_has_not_started():
+    done = python(
+        "-c",
+        "import stardial as sd, threading\n"
+        "rt, go = sd.Runtime(ncpu=1, ncuda=0), threading.Event()\n"
+        "rt.submit(go.wait, 5)\n"
+        "rt.submit(print, 'ran').add_done_callback(lambda t: (print(t), go.set()))\n"
+        "raise KeyboardInterrupt",
+    )
+    assert done.stdout == "<Task 'print' cancelled>\n"
