@@ -204,7 +204,20 @@ def test_a_probe_that_cannot_start_raises_alone_and_warns_in_a_runtime(gpu, call
 
 @pytest.mark.parametrize(
     ("status", "cure"),
-    [(35, "run as root"), (39, "another profiler"), (26, "DCGM"), (999, "check")],
+    [
+        (35, "run as root"),
+        (39, "another profiler"),
+        (26, "DCGM"),
+        (999, "check"),
+        (15, "libnvperf"),
+        (23, "another profiler"),
+        (27, "from Turing on"),
+        (38, "too new"),
+        (40, "hypervisor"),
+        (42, "mining"),
+        (44, "SLI"),
+        (46, "upgrade nvidia-cuda-cupti"),
+    ],
 )
 def test_cuptis_errors_have_cures(monkeypatch, status, cure):
     class Library:

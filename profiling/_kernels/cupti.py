@@ -7,19 +7,23 @@ from typing import Any
 
 from stardial.profiling._errors import ProbeUnavailable
 
-_PRIVILEGE = "run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
+_ANOTHER = "another profiler, such as Nsight or PyTorch's, is attached; run without it"
 _UNSUPPORTED = (
-    "it needs a whole GPU, from Volta on, outside vGPU, MIG, WSL and confidential computing"
+    "it needs a whole GPU, from Turing on, outside vGPU, MIG, SLI, WSL and confidential computing"
 )
 _CURES = {
     8: "the card lacks room for CUPTI's buffers; free some memory, or sample less often",
     14: "install the nvidia-cuda-cupti of the driver's CUDA version",
-    15: "check the driver with nvidia-smi, and that it is as new as nvidia-cuda-cupti",
+    15: "check that the driver is as new as nvidia-cuda-cupti, and that its libnvperf_* can load",
+    23: _ANOTHER,
     26: "another process holds the GPU's counters; stop DCGM or Nsight there",
-    35: _PRIVILEGE,
-    39: "another profiler, such as Nsight or PyTorch's, is attached; run without it",
-    40: _PRIVILEGE,
-    **dict.fromkeys((27, 33, 41, 42, 43, 44, 45, 46), _UNSUPPORTED),
+    35: "run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0",
+    38: "this card is too new for the interface that Stardial uses; upgrade Stardial",
+    39: _ANOTHER,
+    40: "the hypervisor forbids profiling; have its administrator allow it for this vGPU",
+    42: "CUPTI does not profile mining cards; use another",
+    46: "this CUPTI does not know the card; upgrade nvidia-cuda-cupti",
+    **dict.fromkeys((27, 33, 41, 43, 44, 45), _UNSUPPORTED),
 }
 _OTHERWISE = "stop any other process that has profiled this card, and check CUPTI's version"
 STRUCTURES: dict[str, Any] = {}
