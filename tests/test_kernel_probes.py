@@ -1,10 +1,12 @@
 """The kernel probes on instruments that give known answers, and the files that control them."""
 
+import ctypes
 import json
 import os
 import signal
 import threading
 from collections import Counter
+from types import SimpleNamespace
 
 import attrs
 import pytest
@@ -226,6 +228,29 @@ def test_cuptis_errors_have_cures(monkeypatch, status, cure):
     monkeypatch.setattr(cupti, "library", Library)
     with pytest.raises(ProbeUnavailable, match=f"cuptiSubscribe answers {status}: .*{cure}"):
         cupti.call("Subscribe")
+
+
+@pytest.mark.parametrize(
+    ("status", "line", "place", "freed"),
+    [
+        (0, 7, ("/src/a.py", 7), [b"/src", b"a.py"]),
+        (0, 0, (None, None), [b"/src", b"a.py"]),
+        (999, 7, (None, None), []),
+    ],
+)
+def test_the_names_of_a_source_line_are_freed(monkeypatch, status, line, place, freed):
+    def correlate(pointer):
+        found = pointer._obj
+        assert (found.cubinSize, found.functionName, found.pcOffset) == (3, b"f", 16)
+        found.dirName, found.fileName, found.lineNumber = b"/src", b"a.py", line
+        return status
+
+    given_back = []
+    library = SimpleNamespace(cuptiGetSassToSourceCorrelation=correlate)
+    libc = SimpleNamespace(free=lambda pointer: given_back.append(ctypes.string_at(pointer)))
+    monkeypatch.setattr(cupti, "library", lambda: library)
+    monkeypatch.setattr(cupti, "_libc", lambda: libc)
+    assert (cupti.source_line(b"a\0b", b"f", 16), given_back) == (place, freed)
 
 
 def test_bad_arguments(monkeypatch):

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from ctypes import POINTER, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any
 
@@ -55,6 +56,26 @@ def ask(name: str, structure: Any, **fields: Any) -> Any:
     parameters = sized(structure, **fields)
     call(name, ctypes.byref(parameters))
     return parameters
+
+
+def source_line(cubin: bytes, function: bytes, pc: int) -> tuple[str | None, int | None]:
+    """The file and line of an instruction, if the cubin has them."""
+    found = sized(
+        Correlation, cubin=cubin, cubinSize=len(cubin), functionName=function, pcOffset=pc
+    )
+    if library().cuptiGetSassToSourceCorrelation(ctypes.byref(found)):
+        return None, None
+    folder, file = found.dirName, found.fileName
+    for field in (Correlation.dirName, Correlation.fileName):  # the caller owns both
+        _libc().free(c_void_p.from_buffer(found, field.offset))
+    if not (file and found.lineNumber):
+        return None, None
+    return os.fsdecode(os.path.join(folder or b"", file)), found.lineNumber
+
+
+@functools.cache
+def _libc() -> Any:
+    return ctypes.PyDLL(None)
 
 
 def sized(structure: Any, **fields: Any) -> Any:

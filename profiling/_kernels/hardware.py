@@ -134,15 +134,7 @@ class Hardware:
                     self._cubins[crc.cubinCrc] = cubin
 
     def _correlate(self, crc: int, function: bytes, pc: int) -> tuple[str | None, int | None]:
-        cubin = self._cubins[crc]
-        found = cupti.sized(
-            cupti.Correlation, cubin=cubin, cubinSize=len(cubin), functionName=function, pcOffset=pc
-        )
-        if cupti.library().cuptiGetSassToSourceCorrelation(ctypes.byref(found)) or not (
-            found.fileName and found.lineNumber
-        ):
-            return None, None
-        return os.fsdecode(os.path.join(found.dirName or b"", found.fileName)), found.lineNumber
+        return cupti.source_line(self._cubins[crc], function, pc)
 
     def _at_exit(self) -> None:
         """Registered anew, so that it comes before the clean-up of whoever made the context."""
