@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
-from fake_nvml import GIB
+from fake_nvml import GIB, NVMLError
 from kernels import add
 from profiles import MS
 from support import eventually
@@ -274,3 +274,10 @@ def test_probes_that_have_nothing_to_watch_warn_and_say_why(monkeypatch, tmp_pat
         sd.Runtime(ncpu=1, ncuda=0)
     with pytest.raises(TypeError, match="probes must be names"):
         sd.Runtime(ncpu=1, ncuda=0, probes=True)
+
+
+def test_a_uuid_that_nvml_does_not_find_is_put_down_to_mig(nvml, monkeypatch):
+    monkeypatch.setattr(NVMLError, "value", 6)  # NVML_ERROR_NOT_FOUND
+    nvml.broken = "nvmlDeviceGetHandleByUUID"
+    with pytest.raises(ProbeUnavailable, match=r"HandleByUUID answers .* MIG instance"):
+        PcieMonitor().start()

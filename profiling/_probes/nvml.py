@@ -9,6 +9,7 @@ _NOT_SUPPORTED = 3
 _CURES = {
     _NOT_SUPPORTED: "this card, or its vGPU, MIG or WSL driver, does not report it",
     4: "run as a user who may query the card",
+    6: "use a whole GPU, since CUDA gives a MIG instance a UUID that is no card's",
     9: "load the NVIDIA driver",
     12: "install the driver's libnvidia-ml, or give the container the 'utility' capability",
     13: "upgrade the NVIDIA driver",
