@@ -104,6 +104,7 @@ def test_counters_that_another_profiler_had_are_not_scaled_or_zero(pmu):
         task = rt.submit(abs, 1)
     info = task.profiling_info
     assert (info.counters["cycles"], list(info.unavailable)) == (None, ["cycles"])
+    assert "hybrid CPU" in info.unavailable["cycles"]
     assert rt.profiler.worker_get_info(0).used_cycles is None
 
 
@@ -153,6 +154,16 @@ def test_a_monitor_with_nothing_to_count_gives_the_cure(pmu):
         CounterMonitor(" , ")
     with pytest.raises(ValueError, match="at most 64"):
         CounterMonitor([f"r{n}" for n in range(65)])
+
+
+@pytest.mark.parametrize(
+    ("refusal", "cure"),
+    [("ENOSYS", "lacks the call"), ("EBUSY", "another profiler"), ("EMFILE", "ulimit -n")],
+)
+def test_each_refusal_has_its_own_cure(pmu, refusal, cure):
+    pmu.refusal = getattr(errno, refusal)
+    with pytest.raises(ProbeUnavailable, match=f"answers {refusal}: .*{cure}"):
+        CounterMonitor("cycles").start()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,10 @@ from stardial.profiling._probes import events, perf
 from stardial.profiling._probes.events import Event
 from stardial.profiling._probes.monitor import Complaints, Monitor
 
-_SHARED = "another profiler had the CPU's counters for part of the time"
+_SHARED = (
+    "for part of the time another profiler had the CPU's counters, or the thread was on a hybrid "
+    "CPU's other kind of core"
+)
 
 
 class Counts(NamedTuple):

@@ -91,8 +91,12 @@ def _open(event: Event, leader: int) -> int:
     if found >= 0:
         return int(found)
     code = ctypes.get_errno()
-    if code in (errno.EACCES, errno.EPERM, errno.ENOSYS):
+    if code in (errno.EACCES, errno.EPERM):
         cure = f"set kernel.perf_event_paranoid to {2 - in_kernel}, or give a container CAP_PERFMON"
+    elif code == errno.ENOSYS:
+        cure = "this kernel or sandbox lacks the call; use one that has perf events"
+    elif code == errno.EBUSY:
+        cure = "another profiler has the CPU's counters to itself; stop it"
     elif code in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP, errno.EINVAL):
         cure = "this kernel does not have the event"
         if event.type != SOFTWARE:
