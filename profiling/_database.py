@@ -22,6 +22,7 @@ APPLICATION_ID = 0x53444C31  # "SDL1"
 VERSION = 2
 _PATIENCE = 30.0  # seconds for which another writer may hold the file
 _SMALLEST_PAGE = 512
+_OLDEST_SQLITE = 3, 25  # the `states` view has a window function
 
 
 @contextlib.contextmanager
@@ -120,6 +121,11 @@ def _size(path: Path) -> int:
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        needed = ".".join(map(str, _OLDEST_SQLITE))
+        raise sqlite3.NotSupportedError(
+            f"profiles need SQLite {needed}, and this Python has {sqlite3.sqlite_version}"
+        )
     uri = f"{path.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(
         uri, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True

@@ -240,6 +240,15 @@ def test_a_page_that_only_half_reached_the_main_file_is_read_from_the_log(path, 
     assert len(profiling.load(copy).tasks) == 5
 
 
+def test_an_sqlite_without_window_functions_is_named_as_the_cause(path, monkeypatch, caplog):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 24, 0))
+    with pytest.raises(profiling.ProfileError, match=r"cannot be read .*need SQLite 3\.25"):
+        profiling.load(FIXTURE)
+    with sd.Runtime(ncpu=1, ncuda=0, trace=path) as rt:
+        assert rt.submit(int).result() == 0
+    assert ["need SQLite 3.25" in record.message for record in caplog.records] == [True]
+
+
 def other_database(path):
     query(path, "CREATE TABLE accounts (name)")
 
