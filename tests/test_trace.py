@@ -20,7 +20,7 @@ from test_laws import Bench, benches
 
 import stardial as sd
 from stardial import profiling
-from stardial.profiling import Timespec, _recorder
+from stardial.profiling import Timespec, _database, _recorder
 from stardial.profiling._turns import Turns
 
 
@@ -247,6 +247,22 @@ def test_an_sqlite_without_window_functions_is_named_as_the_cause(path, monkeypa
     with sd.Runtime(ncpu=1, ncuda=0, trace=path) as rt:
         assert rt.submit(int).result() == 0
     assert ["need SQLite 3.25" in record.message for record in caplog.records] == [True]
+
+
+def test_a_writer_waits_while_another_recovers_the_log(path):
+    busy = sqlite3.OperationalError("database is locked")
+    busy.sqlite_errorcode = sqlite3.SQLITE_BUSY_RECOVERY
+    refusals = [busy]
+
+    class Connection(sqlite3.Connection):
+        def execute(self, statement):
+            if refusals:
+                raise refusals.pop()
+            return super().execute(statement)
+
+    with contextlib.closing(Connection(path)) as connection:
+        _database._use_write_ahead_log(connection)
+        assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
 
 
 def other_database(path):
