@@ -101,7 +101,7 @@ def replacing(path: Path) -> Iterator[sqlite3.Connection]:
                 yield connection
         finally:
             close(connection)
-        for suffix in ("-wal", "-shm"):
+        for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply them to the new file
             Path(f"{real}{suffix}").unlink(missing_ok=True)
         partial.replace(real)
     except (OSError, sqlite3.Error) as error:

@@ -20,7 +20,7 @@ from test_laws import Bench, benches
 
 import stardial as sd
 from stardial import profiling
-from stardial.profiling import Timespec, _database, _recorder
+from stardial.profiling import Timespec, _database, _merge, _recorder
 from stardial.profiling._turns import Turns
 
 
@@ -263,6 +263,17 @@ def test_a_writer_waits_while_another_recovers_the_log(path):
     with contextlib.closing(Connection(path)) as connection:
         _database._use_write_ahead_log(connection)
         assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+def test_the_journal_of_a_deleted_file_is_not_applied_to_its_successor(path, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "old", isolation_level=None)) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        connection.execute("CREATE TABLE accounts (name)")
+        connection.execute("BEGIN")
+        connection.execute("INSERT INTO accounts VALUES (1)")
+        shutil.copy(tmp_path / "old-journal", f"{path}-journal")
+    _merge.merge([FIXTURE], path)
+    assert query(path, "SELECT count(*) FROM tasks") == [(5,)]
 
 
 def other_database(path):
