@@ -10,7 +10,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster, get_worker, wait, worker_client
+from distributed import Client, LocalCluster, Reschedule, get_worker, wait, worker_client
 from support import ROOT, eventually, python
 
 import stardial as sd
@@ -121,6 +121,17 @@ def test_a_task_can_fail_secede_and_use_its_workers_gpu(client, tmp_path):
     assert any(
         t.name == "add" and profile.workers[t.worker_id].kind == "cuda" for t in profile.tasks
     )
+
+
+def test_a_task_that_asks_to_be_rescheduled_has_not_failed(client, tmp_path):
+    def hesitate(mark):
+        if not mark.exists():
+            mark.touch()
+            raise Reschedule
+
+    client.submit(hesitate, tmp_path / "mark").result()
+    profile = Plugin().collect(tmp_path / "p", client)
+    assert [task.failed for task in profile.tasks if task.name == "hesitate"] == [False, False]
 
 
 def test_a_killed_worker_and_clocks_that_differ(tmp_path):

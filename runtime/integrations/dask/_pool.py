@@ -7,6 +7,7 @@ from concurrent.futures import Executor, Future
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from distributed import Reschedule
 from distributed.threadpoolexecutor import thread_state
 
 from stardial import Runtime, Task
@@ -61,8 +62,9 @@ class StardialThreadPoolExecutor(Executor):
 def _run(call: Callable[[], Any], replies: list[Any]) -> None:
     thread_state.executor = _one_thread_pool()
     replies.append(reply := call())
-    if isinstance(reply, dict) and "actual_exception" in reply:  # Dask has caught it
-        raise reply["actual_exception"]
+    caught = reply.get("actual_exception") if isinstance(reply, dict) else None
+    if caught is not None and not isinstance(caught, Reschedule):  # to Dask, that is no failure
+        raise caught
 
 
 def _one_thread_pool() -> Any:
