@@ -22,6 +22,7 @@ APPLICATION_ID = 0x53444C31  # "SDL1"
 VERSION = 2
 _PATIENCE = 30.0  # seconds for which another writer may hold the file
 _SMALLEST_PAGE = 512
+_OLDEST_SQLITE = 3, 25  # the `states` view has a window function
 
 
 @contextlib.contextmanager
@@ -100,7 +101,7 @@ def replacing(path: Path) -> Iterator[sqlite3.Connection]:
                 yield connection
         finally:
             close(connection)
-        for suffix in ("-wal", "-shm"):
+        for suffix in ("-wal", "-shm", "-journal"):  # SQLite would apply them to the new file
             Path(f"{real}{suffix}").unlink(missing_ok=True)
         partial.replace(real)
     except (OSError, sqlite3.Error) as error:
@@ -120,6 +121,11 @@ def _size(path: Path) -> int:
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        needed = ".".join(map(str, _OLDEST_SQLITE))
+        raise sqlite3.NotSupportedError(
+            f"profiles need SQLite {needed}, and this Python has {sqlite3.sqlite_version}"
+        )
     uri = f"{path.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(
         uri, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, uri=True
@@ -177,7 +183,7 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
             connection.execute("PRAGMA journal_mode = WAL")
             break
         except sqlite3.OperationalError as error:  # this pragma does not always wait for a lock
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
     # Each commit then reaches the main file too, which is what a user copies after a crash.

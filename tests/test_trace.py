@@ -20,7 +20,7 @@ from test_laws import Bench, benches
 
 import stardial as sd
 from stardial import profiling
-from stardial.profiling import Timespec, _recorder
+from stardial.profiling import Timespec, _database, _merge, _recorder
 from stardial.profiling._turns import Turns
 
 
@@ -238,6 +238,42 @@ def test_a_page_that_only_half_reached_the_main_file_is_read_from_the_log(path, 
         shutil.copy(f"{path}-wal", f"{copy}-wal")
         copy.write_bytes(path.read_bytes() + bytes(100))
     assert len(profiling.load(copy).tasks) == 5
+
+
+def test_an_sqlite_without_window_functions_is_named_as_the_cause(path, monkeypatch, caplog):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 24, 0))
+    with pytest.raises(profiling.ProfileError, match=r"cannot be read .*need SQLite 3\.25"):
+        profiling.load(FIXTURE)
+    with sd.Runtime(ncpu=1, ncuda=0, trace=path) as rt:
+        assert rt.submit(int).result() == 0
+    assert ["need SQLite 3.25" in record.message for record in caplog.records] == [True]
+
+
+def test_a_writer_waits_while_another_recovers_the_log(path):
+    busy = sqlite3.OperationalError("database is locked")
+    busy.sqlite_errorcode = sqlite3.SQLITE_BUSY_RECOVERY
+    refusals = [busy]
+
+    class Connection(sqlite3.Connection):
+        def execute(self, statement):
+            if refusals:
+                raise refusals.pop()
+            return super().execute(statement)
+
+    with contextlib.closing(Connection(path)) as connection:
+        _database._use_write_ahead_log(connection)
+        assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+def test_the_journal_of_a_deleted_file_is_not_applied_to_its_successor(path, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "old", isolation_level=None)) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        connection.execute("CREATE TABLE accounts (name)")
+        connection.execute("BEGIN")
+        connection.execute("INSERT INTO accounts VALUES (1)")
+        shutil.copy(tmp_path / "old-journal", f"{path}-journal")
+    _merge.merge([FIXTURE], path)
+    assert query(path, "SELECT count(*) FROM tasks") == [(5,)]
 
 
 def other_database(path):

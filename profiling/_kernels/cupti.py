@@ -2,24 +2,29 @@
 
 import ctypes
 import functools
+import os
 from ctypes import POINTER, c_char_p, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any
 
 from stardial.profiling._errors import ProbeUnavailable
 
-_PRIVILEGE = "run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
+_ANOTHER = "another profiler, such as Nsight or PyTorch's, is attached; run without it"
 _UNSUPPORTED = (
-    "it needs a whole GPU, from Volta on, outside vGPU, MIG, WSL and confidential computing"
+    "it needs a whole GPU, from Turing on, outside vGPU, MIG, SLI, WSL and confidential computing"
 )
 _CURES = {
     8: "the card lacks room for CUPTI's buffers; free some memory, or sample less often",
     14: "install the nvidia-cuda-cupti of the driver's CUDA version",
-    15: "check the driver with nvidia-smi, and that it is as new as nvidia-cuda-cupti",
+    15: "check that the driver is as new as nvidia-cuda-cupti, and that its libnvperf_* can load",
+    23: _ANOTHER,
     26: "another process holds the GPU's counters; stop DCGM or Nsight there",
-    35: _PRIVILEGE,
-    39: "another profiler, such as Nsight or PyTorch's, is attached; run without it",
-    40: _PRIVILEGE,
-    **dict.fromkeys((27, 33, 41, 42, 43, 44, 45, 46), _UNSUPPORTED),
+    35: "run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0",
+    38: "this card is too new for the interface that Stardial uses; upgrade Stardial",
+    39: _ANOTHER,
+    40: "the hypervisor forbids profiling; have its administrator allow it for this vGPU",
+    42: "CUPTI does not profile mining cards; use another",
+    46: "this CUPTI does not know the card; upgrade nvidia-cuda-cupti",
+    **dict.fromkeys((27, 33, 41, 43, 44, 45), _UNSUPPORTED),
 }
 _OTHERWISE = "stop any other process that has profiled this card, and check CUPTI's version"
 STRUCTURES: dict[str, Any] = {}
@@ -51,6 +56,26 @@ def ask(name: str, structure: Any, **fields: Any) -> Any:
     parameters = sized(structure, **fields)
     call(name, ctypes.byref(parameters))
     return parameters
+
+
+def source_line(cubin: bytes, function: bytes, pc: int) -> tuple[str | None, int | None]:
+    """The file and line of an instruction, if the cubin has them."""
+    found = sized(
+        Correlation, cubin=cubin, cubinSize=len(cubin), functionName=function, pcOffset=pc
+    )
+    if library().cuptiGetSassToSourceCorrelation(ctypes.byref(found)):
+        return None, None
+    folder, file = found.dirName, found.fileName
+    for field in (Correlation.dirName, Correlation.fileName):  # the caller owns both
+        _libc().free(c_void_p.from_buffer(found, field.offset))
+    if not (file and found.lineNumber):
+        return None, None
+    return os.fsdecode(os.path.join(folder or b"", file)), found.lineNumber
+
+
+@functools.cache
+def _libc() -> Any:
+    return ctypes.PyDLL(None)
 
 
 def sized(structure: Any, **fields: Any) -> Any:
