@@ -23,7 +23,7 @@ def charge_this_thread_to(account: WorkerAccount) -> None:
 
 
 def listen() -> None:
-    """Start listening, for good. Loads Numba, so it is called only when profiling is enabled."""
+    """Start listening, for good. It loads Numba, which only profiling is worth."""
     global _listening
     with _lock:
         if _listening:

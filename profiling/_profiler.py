@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import sys
 import threading
 from collections.abc import Sequence
 from typing import TypeVar
@@ -22,7 +23,7 @@ class Books:
     """One account per worker (CPU workers first) and one per ordered pair of memory nodes."""
 
     def __init__(self, ncpu: int, ncuda: int, clock: Clock, enabled: bool) -> None:
-        if enabled:
+        if enabled or "numba" in sys.modules:  # the performance models leave compilation out
             _compilation.listen()
         self.clock = clock
         self.enabled = enabled

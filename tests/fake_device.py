@@ -124,6 +124,7 @@ class FakeDevice:
         self.fault = None
         self.allocated = self.peak = self.allocations = 0
         self.adopted = set()
+        self.uploaded, self.downloaded = [], []
         self.closed = False
         self.stream, self.uploads, self.downloads = (FakeStream(self) for _ in range(3))
         self.prefetches = FakeStream(self)
@@ -163,6 +164,7 @@ class FakeDevice:
 
     def upload(self, block, host, order):
         self._check()
+        self.uploaded.append(host.nbytes)
         start = self.uploads.mark()
         self.uploads.enqueue(np.copyto, self.view(block, host, order), host)
         end = self.uploads.mark()
@@ -170,11 +172,13 @@ class FakeDevice:
         return Upload(start, end)
 
     def prefetch(self, block, host, order):
+        self.uploaded.append(host.nbytes)
         start = self.prefetches.mark()
         self.prefetches.enqueue(np.copyto, self.view(block, host, order), host)
         return self.wait(start), self.wait(self.prefetches.mark())
 
     def download(self, block, host, order):
+        self.downloaded.append(host.nbytes)
         start = self.downloads.mark()
         self.downloads.enqueue(np.copyto, host, self.view(block, host, order))
         return self.wait(start), self.wait(self.downloads.mark())

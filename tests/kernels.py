@@ -10,11 +10,11 @@ import stardial as sd
 def _affine(out, keep, x, scale, shift):
     for i in range(cuda.blockIdx.x, out.shape[0], cuda.gridDim.x):
         for j in range(cuda.threadIdx.x, out.shape[1], cuda.blockDim.x):
-            out[i, j] = (out[i, j] if keep else 0) + scale * x[i, j] + shift
+            out[i, j] = (out[i, j] if keep else 0) + (scale * x[i, j] if scale else 0) + shift
 
 
 def affine(out, keep, x, scale, shift):
-    out[...] = (out if keep else 0) + scale * x + shift
+    out[...] = (out if keep else 0) + (scale * x if scale else 0) + shift
 
 
 def launch_affine(out, keep, x, scale, shift):

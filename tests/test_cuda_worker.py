@@ -1,5 +1,6 @@
 """The CUDA worker and coherence, on the fake device, Numba's simulator and a real GPU alike."""
 
+import contextlib
 import gc
 import threading
 
@@ -222,6 +223,32 @@ def test_an_abandoned_write_acquire_keeps_the_devices_data(gpu_runtime):
             host[...] = 0
         rt.submit(gpu(add), x, 1)
         assert (x.get() == 1).all()
+
+
+def test_a_write_acquire_that_fails_halfway_leaves_one_truth(gpu_runtime):
+    with gpu_runtime() as rt:
+        x, seen = rt.register(grid()), rt.register(grid())
+        rt.submit(gpu(copy), x, seen)
+        with contextlib.suppress(KeyError), x.acquire(sd.W) as host:
+            host[0] = 99
+            raise KeyError
+        rt.submit(gpu(copy), x, seen)
+        assert (seen.get() == x.get()).all()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_write_acquire_does_not_keep_its_room_on_the_card(gpu_runtime, fails):
+    with gpu_runtime(limit_cuda_mem=1) as rt:
+        x, other = (rt.register(np.zeros((200, 400))) for _ in range(2))
+        rt.submit(gpu(add), x, 1)
+        with contextlib.suppress(KeyError), x.acquire(sd.W) as host:
+            host[...] = 5
+            rt.submit(gpu(add), other, 1).result()
+            assert (host == 5).all()
+            if fails:
+                raise KeyError
+        rt.submit(gpu(add), x, 1)
+        assert (x.get() == (2 if fails else 6)).all()
 
 
 def test_unregister_and_register_again(gpu_runtime):

@@ -1,5 +1,6 @@
 """Poison, cancellation, and which failure is raised where."""
 
+import weakref
 from concurrent.futures import CancelledError
 
 import numpy as np
@@ -109,3 +110,29 @@ def test_a_long_chain_fails_without_recursion(rt):
     assert last.exception().__cause__ is first.exception()
     with pytest.raises(sd.DependencyError):
         rt.wait_all()
+
+
+def test_the_end_of_a_failed_chain_does_not_keep_the_rest(rt):
+    argument = np.zeros(1)
+    kept, last = weakref.ref(argument), rt.submit(print, rt.submit(fail), argument)
+    last = rt.submit(abs, last)
+    del argument
+    with pytest.raises(ValueError, match="planted"):
+        rt.wait_all()
+    assert (type(last.exception()), kept()) == (sd.DependencyError, None)
+
+
+@pytest.mark.parametrize("how", ["fails", "is cancelled"])
+def test_a_wide_fan_with_callbacks_ends_when_its_root(rt, how):
+    x, ended = rt.register(np.zeros(1)), []
+    with x.acquire():
+        root = rt.submit(sd.codelet(sd.RW)(fail), x)
+        fan = [rt.submit(total, x) for _ in range(5000)]
+        for _ in fan:
+            root.add_done_callback(ended.append)
+        join = rt.submit(max, *fan)
+        assert how == "fails" or root.cancel()
+    with pytest.raises(ValueError if how == "fails" else sd.DependencyError):
+        rt.wait_all()
+    assert len(ended) == 5000
+    assert {type(task.exception()) for task in [*fan, join]} == {sd.DependencyError}

@@ -1,5 +1,7 @@
 """What needs control of the device: overlap, the pool, faults, two GPUs, and random programs."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
@@ -98,6 +100,33 @@ def test_a_fault_loses_only_what_was_on_the_card(caplog):
         rt.submit(fill, target, 2)
         assert (shared.get() + target.get() == 3).all()
     assert "its host array is stale" in caplog.text
+
+
+@pytest.mark.parametrize("kind", ["registered", "forgotten", "scratch"])
+def test_shutdown_raises_for_an_array_that_is_stale_unknown_to_the_program(kind):
+    rt = runtime_on([FakeDevice()], ncpu=1)
+    x = rt.empty((8, 8)) if kind == "scratch" else rt.register(np.zeros((8, 8)), "x")
+    rt.submit(gpu(fill), x, 1).result()
+    assert isinstance(rt.submit(enqueue, *zeros(rt, 1), fail).exception(), sd.DeviceError)
+    x = None if kind == "forgotten" else x
+    if kind != "scratch":
+        with pytest.raises(sd.DataLostError, match="'x' is lost"):
+            rt.shutdown()
+    rt.shutdown()
+    if x is not None:
+        with pytest.raises(sd.DataLostError):
+            x.get()
+
+
+def test_a_download_that_lacks_host_memory_loses_nothing(monkeypatch):
+    with runtime_on([device := FakeDevice()], ncpu=1) as rt:
+        x = rt.register(host := np.zeros((8, 8)))
+        rt.submit(gpu(add), x, 1).result()
+        with monkeypatch.context() as patch:
+            patch.setattr(device, "download", mock.Mock(side_effect=MemoryError))
+            with pytest.raises(MemoryError):
+                x.unregister()
+    assert (host == 1).all()
 
 
 def test_the_numpy_that_breaks_numba_cuda_is_named():

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import html
+import json
 import sys
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ from kernels import add, gpu
 from profiles import FIXTURE, MS, NASTY, PROBED_FIXTURE
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
-from support import Gate, await_sleep, fail, occupy
+from support import Gate, await_sleep, fail, occupy, python
 
 import stardial as sd
 from stardial import profiling
@@ -217,3 +218,17 @@ def test_a_notebook(tmp_path, monkeypatch):
     assert page["text/plain"] == report["text/plain"]
     assert "1 task in" in report["text/plain"]
     assert "<td>abs</td>" in frame["text/html"]
+
+
+def test_with_profiling_off_a_compilation_is_not_learnt_as_a_tasks_time(capsys):
+    """In a process of its own, since the listener of an earlier test would stay."""
+    done = python(
+        "-c",
+        "import numba, stardial as sd\n"
+        "one = numba.njit(lambda: 1)\n"
+        "work = sd.codelet(name='work')(lambda: one())\n"
+        "with sd.Runtime(1, 0, sched='dmda', profiling=False) as rt:\n"
+        "    for _ in range(3): rt.submit(work)",
+    )
+    assert (done.returncode, main(["models", "--json"])) == (0, 0)
+    assert [model["count"] for model in json.loads(capsys.readouterr().out)["codelets"]] == [2]

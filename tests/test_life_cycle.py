@@ -1,12 +1,23 @@
-"""Starting, stopping, interrupting and leaving."""
+"""Starting, stopping, breaking down and leaving. Interruptions are in test_signals.py."""
 
+import asyncio
+import concurrent.futures
+import contextlib
+import gc
+import itertools
+import os
+import sys
 import threading
+import time
+import weakref
 
 import numpy as np
 import pytest
-from support import Gate, add, fail, python
+from fake_device import FakeDevice, runtime_on
+from support import PATIENCE, Gate, add, await_sleep, eventually, fail, python
 
 import stardial as sd
+from stardial import _runtime
 
 
 def test_after_shutdown():
@@ -106,3 +117,191 @@ def test_a_fast_producer_is_held_back_but_never_one_that_the_tasks_wait_for(thro
             for _ in range(50):
                 submit(add, x)
         assert x.get() == 50
+
+
+class Hostile(Exception):
+    """Whatever is asked of it raises."""
+
+    args = property(fail)
+    __str__ = __repr__ = fail
+
+
+def throw(error, *_):
+    raise error
+
+
+ERRORS = [
+    SystemExit(3),
+    KeyboardInterrupt(),
+    GeneratorExit(),
+    StopIteration(),
+    MemoryError(),
+    concurrent.futures.CancelledError(),
+    asyncio.CancelledError(),
+    BaseExceptionGroup("both", [SystemExit(), ValueError()]),
+    Hostile(),
+    type("HostileAttribute", (Hostile, AttributeError), {})(),
+]
+
+
+@pytest.mark.parametrize("where", ["cpu", "cuda"])
+@pytest.mark.parametrize("error", ERRORS, ids=lambda error: type(error).__name__)
+def test_any_exception_of_a_task_or_a_callback_is_only_its_own(error, where, tmp_path, caplog):
+    gate, called = Gate(), []
+    body = sd.codelet(sd.RW, where=where, flops=lambda x: throw(error))(
+        lambda x: throw(error, gate())
+    )
+    with runtime_on([FakeDevice()], ncpu=1, trace=tmp_path / "run.stardial") as rt:
+        x = rt.register(np.zeros(1))
+        task, follower = rt.submit(body, x), rt.submit(total, x)
+        task.add_done_callback(lambda _: throw(error))
+        task.add_done_callback(called.append)
+        gate.open()
+        assert (task.exception() is error, task.cancelled()) == (True, False)
+        assert follower.exception().__cause__ is error
+        assert rt.executor().submit(throw, error).exception() is error
+        rt.wait_all()
+        assert called == [task]
+        assert rt.submit(sd.codelet(where=where)(int)).result() == 0
+    assert sd.profiling.load(tmp_path / "run.stardial").report()["failed_count"] == 3
+    assert sum("callback" in record.msg for record in caplog.records) == 1
+
+
+@pytest.mark.parametrize("thread", ["CPU 0", "CUDA 0", "CUDA 0 completion", "steward"])
+def test_a_thread_that_dies_makes_waits_raise_and_data_still_goes_home(thread, caplog):
+    def clock():
+        if doomed and threading.current_thread().name == f"stardial {thread}":
+            raise MemoryError
+        return time.monotonic_ns()
+
+    doomed, host, kernel = False, np.zeros(4), Gate()
+    on_gpu = sd.codelet(sd.RW, where="cuda")(lambda x, f: sd.current_stream().enqueue(f, x))
+    rt = runtime_on([FakeDevice()], ncpu=1, clock=clock, trace=None)
+    x, y = rt.register(host), rt.register(np.zeros(4))
+    for handle in (x, y):
+        rt.submit(on_gpu, handle, lambda x: x.fill(1)).result()
+    await_sleep(rt)
+    rt.submit(on_gpu, y, kernel)
+    kernel.await_entry()
+    eventually(lambda: rt._crew.threads[1]._asleep)
+    doomed = True
+    with pytest.raises(sd.StardialError, match=f"{thread} died of MemoryError"):  # noqa: PT012
+        rt.submit(add, y.partition(1)[0])
+        kernel.open()
+        rt.wait_all()
+    for call in (lambda: rt.submit(int), rt.shutdown):
+        with pytest.raises(sd.StardialError, match="has broken down"):
+            call()
+    assert (host == 1).all()
+    assert "has broken down" in caplog.text
+
+
+@pytest.mark.parametrize("act", [lambda rt: sys.exit(), lambda rt: rt.submit(int)])
+def test_a_scheduler_that_exits_or_calls_the_runtime_is_replaced(act, caplog):
+    class Wayward(sd.Scheduler):
+        def push(self, task):
+            pass
+
+        def pop(self, worker):
+            act(rt)
+
+    with sd.Runtime(ncpu=1, ncuda=0, sched=Wayward()) as rt:
+        assert rt.submit(abs, -1).result(PATIENCE) == 1
+    assert "prio replaces Wayward" in caplog.text
+
+
+def test_each_task_that_was_accepted_runs_while_threads_submit_through_a_shutdown(rt):
+    def produce():
+        accepted = 0
+        with contextlib.suppress(sd.StardialError):
+            while True:
+                task = rt.submit(add, x)
+                accepted += 1
+                task.result()
+                started.set()
+        return accepted
+
+    x, started = rt.register(np.zeros(())), threading.Event()
+    with concurrent.futures.ThreadPoolExecutor(34) as pool:
+        producers = [pool.submit(produce) for _ in range(32)]
+        started.wait(PATIENCE)
+        for closer in [pool.submit(rt.shutdown) for _ in range(2)]:
+            closer.result(PATIENCE)
+    assert x.get() == sum(producer.result() for producer in producers)
+
+
+def leftovers():
+    gc.collect()
+    return threading.active_count(), len(os.listdir("/proc/self/fd")), len(_runtime._live)
+
+
+@pytest.mark.parametrize(("count", "everything"), [(1000, False), (30, True)])
+def test_runtimes_leave_no_thread_descriptor_or_object(count, everything, tmp_path):
+    options = {"trace": tmp_path / "run.stardial", "counters": "task-clock"} if everything else {}
+
+    def one():
+        devices = [FakeDevice()] if everything else None
+        with runtime_on(devices, ncpu=2, **options) if devices else sd.Runtime(2, 0) as rt:
+            rt.submit(add, rt.register(host := np.zeros(1)))
+        return weakref.ref(rt), weakref.ref(host)
+
+    one()
+    before = leftovers()
+    references = [reference for _ in range(count) for reference in one()]
+    assert all(now <= then for now, then in zip(leftovers(), before, strict=True))
+    assert [reference() for reference in references] == [None] * 2 * count
+
+
+def test_a_runtime_that_cannot_start_a_thread_leaves_nothing(monkeypatch, tmp_path):
+    start, before = threading.Thread.start, leftovers()
+
+    def start_a_few(thread):
+        if next(starts) >= allowed:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    for allowed in itertools.count():  # noqa: B007
+        device, starts = FakeDevice(), itertools.count()
+        with monkeypatch.context() as patch, contextlib.suppress(RuntimeError):
+            patch.setattr(threading.Thread, "start", start_a_few)
+            runtime_on([device], ncpu=2, trace=tmp_path / "run.stardial").shutdown()
+            break
+        assert device.closed
+    assert allowed > 5
+    assert all(now <= then for now, then in zip(leftovers(), before, strict=True))
+
+
+CHILDREN = """
+import multiprocessing, os, subprocess, sys, threading, time
+import numpy as np, stardial as sd
+
+def in_a_child(n):
+    with sd.Runtime(2, 0, profiling=True) as own:
+        return own.submit(abs, -n).result()
+
+def use_a_pool():
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return sum(pool.map(in_a_child, range(4)))
+
+with sd.Runtime(3, 0, profiling=True) as rt:
+    go, x = threading.Event(), rt.register(np.zeros(1))
+    pending = rt.submit(sd.codelet(sd.RW)(lambda x: go.wait()), x)
+    for _ in range(20_000):
+        rt.submit(int)
+    print(use_a_pool(), rt.submit(use_a_pool).result(), flush=True)
+    print(rt.submit(subprocess.call, [sys.executable, "-c", "exit(3)"]).result(), flush=True)
+    if os.fork() == 0:
+        for wait in (pending.result, x.get, rt.wait_all):
+            try:
+                wait()
+            except sd.StardialError as error:
+                print("parent" in str(error), flush=True)
+        os._exit(0)
+    os.wait()
+    go.set()
+"""
+
+
+def test_child_processes_of_a_busy_program_and_of_its_tasks():
+    done = python("-c", CHILDREN)
+    assert done.stdout.split() == ["6", "6", "3", "True", "True", "True"], done.stderr

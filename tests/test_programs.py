@@ -1,27 +1,29 @@
-"""Random programs on every scheduler, CPU workers and two fake GPUs with little memory.
+"""Random programs on every scheduler, with CPU workers and GPUs that have little memory.
 
-The oracle makes the same calls in order on plain numbers. Each array is a column of blocks,
-each of which holds one number throughout, or is poisoned.
+The oracle makes the same calls in order on NumPy arrays, in which a poisoned row is all NaN. Every
+read of an account is checked against the nine laws, by their numbers in docs/accounts.md.
 """
 
 import contextlib
+import time
 from concurrent.futures import CancelledError
 from types import NoneType
 
+import attrs
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
-from kernels import add, copy, fill
+from kernels import add, axpy, copy, fill
 from support import fail
 
 import stardial as sd
 
-ARRAYS, BLOCKS = 3, 2
-POISON = None
-arrays, blocks = st.integers(0, ARRAYS - 1), st.integers(0, BLOCKS - 1)
+ARRAYS, ROWS, NCPU = 3, 2, 2
+WIDE = 1 << 18  # rows of 2 MiB, which dmda moves early
+places = st.tuples(st.integers(0, ARRAYS - 1), st.integers(0, ROWS - 1))
 variants = st.fixed_dictionaries(
     {"where": st.sampled_from(["cpu", "cuda", "any"]), "priority": st.integers(-1, 1)}
 )
@@ -29,133 +31,213 @@ failing = sd.codelet(sd.RW)(fail).cuda(fail)
 
 
 class Program(RuleBasedStateMachine):
-    def __init__(self, sched, block):
+    submitted = 0
+
+    def __init__(self, sched, width, real):
         super().__init__()
-        room = 2 * BLOCKS * 8 * block
-        self.devices = [FakeDevice(capacity=room, seed=seed) for seed in range(2)]
-        self.rt = runtime_on(self.devices, ncpu=2, sched=sched)
-        self.hosts = [np.zeros((BLOCKS, block)) for _ in range(ARRAYS)]
+        room = 2 * ROWS * 8 * width  # for two arrays
+        if real:
+            self.devices = []
+            self.rt = sd.Runtime(NCPU, 1, sched=sched, profiling=True, limit_cuda_mem=room >> 20)
+        else:
+            self.devices = [FakeDevice(capacity=room, seed=seed) for seed in range(2)]
+            self.rt = runtime_on(self.devices, ncpu=NCPU, sched=sched, preemption="on")
+        self.models = np.arange(ARRAYS * ROWS * width, dtype=float).reshape(ARRAYS, ROWS, width)
+        self.hosts = [model.copy() for model in self.models]
         self.handles = [self.rt.register(host) for host in self.hosts]
         self.parts = [None] * ARRAYS
-        self.model = [[0] * BLOCKS for _ in range(ARRAYS)]
-        self.outcomes, self.window_ends, self.counted = [], {}, 0
+        self.outcomes = []
+        self.enabled, self.window_ends = True, {}
+        self.counted, self.dropped_windows = 0, False
 
-    def target(self, n, block):
-        """A handle, and the blocks that it covers."""
+    def find(self, place):
+        """A handle, and the oracle's view of it."""
+        n, row = place
         if self.parts[n] is None:
-            return self.handles[n], range(BLOCKS)
-        return self.parts[n][block], [block]
+            return self.handles[n], self.models[n]
+        return self.parts[n][row], self.models[n][row : row + 1]
 
-    def write(self, n, covered, values):
-        values = [POISON] * len(covered) if POISON in values else values
-        for block, value in zip(covered, values, strict=True):
-            self.model[n][block] = value
-
-    def read(self, n, covered):
-        return [self.model[n][block] for block in covered]
-
-    def expect(self, task, inputs, error=NoneType):
-        self.outcomes.append((task, sd.DependencyError if POISON in inputs else error))
-
-    @rule(n=arrays, block=blocks, variant=variants, times=st.integers(1, 6))
-    def add(self, n, block, variant, times):
-        handle, covered = self.target(n, block)
-        for _ in range(times):
-            old = self.read(n, covered)
-            self.expect(self.rt.submit(add.options(**variant), handle, 1), old)
-            self.write(n, covered, [POISON if v is POISON else v + 1 for v in old])
-
-    @rule(n=arrays, block=blocks, variant=variants, value=st.integers(0, 99))
-    def fill(self, n, block, variant, value):
-        handle, covered = self.target(n, block)
-        self.expect(self.rt.submit(fill.options(**variant), handle, value), [])
-        self.write(n, covered, [value] * len(covered))
-
-    @rule(n=arrays, m=arrays, block=blocks, variant=variants)
-    def copy(self, n, m, block, variant):
-        (source, read), (target, written) = self.target(n, block), self.target(m, block)
-        if n != m and len(read) == len(written):
-            self.expect(self.rt.submit(copy.options(**variant), source, target), self.read(n, read))
-            self.write(m, written, self.read(n, read))
-
-    @rule(n=arrays, block=blocks, variant=variants, cancel=st.booleans())
-    def fail_or_cancel(self, n, block, variant, cancel):
-        handle, covered = self.target(n, block)
-        task = self.rt.submit(failing.options(**variant), handle)
+    def call(self, codelet, variant, found, *rest, cancel=False, awaited=False):
+        handles, models = zip(*found, strict=True)
+        tasks = [self.rt.submit(float, value) if awaited else value for value in rest]
+        task = self.rt.submit(codelet.options(**variant), *handles, *tasks)
+        assert (task.profiling_info is not None) == self.enabled  # law 5
+        read = [model for model, mode in zip(models, codelet.modes, strict=True) if mode != sd.W]
         if cancel and task.cancel():
-            self.expect(task, [], CancelledError)
+            outcome = CancelledError
+        elif any(np.isnan(model[0, 0]) for model in read):
+            outcome = sd.DependencyError
         else:
-            self.expect(task, self.read(n, covered), ValueError)
-        self.write(n, covered, [POISON])
+            outcome = ValueError if codelet is failing else NoneType
+        if outcome is NoneType:
+            codelet(*models, *rest)
+        else:
+            models[-1][...] = np.nan
+        self.outcomes += [(other, NoneType) for other in tasks if isinstance(other, sd.Task)]
+        self.outcomes.append((task, outcome))
 
-    @rule(n=arrays, block=blocks, mode=st.sampled_from([sd.R, sd.RW, sd.W]))
-    def acquire(self, n, block, mode):
-        handle, covered = self.target(n, block)
-        old = self.read(n, covered)
-        poisoned = POISON in old and mode != sd.W
-        with pytest.raises(sd.DependencyError) if poisoned else contextlib.nullcontext():  # noqa: SIM117
-            with handle.acquire(mode) as host:
-                assert mode == sd.W or (old == host.T).all()
-                if mode != sd.R:
-                    host[...] = 7
-                    self.write(n, covered, [7] * len(covered))
+    @rule(place=places, variant=variants, times=st.integers(1, 8))
+    def add(self, place, variant, times):
+        for _ in range(times):
+            self.call(add, variant, [self.find(place)], 1.0)
 
-    @rule(n=arrays)
+    @rule(place=places, variant=variants)
+    def add_the_result_of_a_task(self, place, variant):
+        self.call(add, variant, [self.find(place)], 2.0, awaited=True)
+
+    @rule(place=places, variant=variants, value=st.integers(0, 99))
+    def fill(self, place, variant, value):
+        self.call(fill, variant, [self.find(place)], float(value))
+
+    @rule(source=places, place=places, variant=variants, adding=st.booleans())
+    def combine(self, source, place, variant, adding):
+        found = self.find(source), self.find(place)
+        if source[0] != place[0] and found[0][0].shape == found[1][0].shape:
+            self.call(*((axpy, variant, found, -1.0) if adding else (copy, variant, found)))
+
+    @rule(place=places, variant=variants, how=st.sampled_from(["fail", "cancel", "both"]))
+    def go_wrong(self, place, variant, how):
+        codelet, *rest = (add, 1.0) if how == "cancel" else (failing,)
+        self.call(codelet, variant, [self.find(place)], *rest, cancel=how != "fail")
+
+    @rule(place=places, mode=st.sampled_from([sd.R, sd.RW, sd.W]), leave=st.booleans())
+    def acquire(self, place, mode, leave):
+        handle, model = self.find(place)
+        poisoned = np.isnan(model[0, 0]) and mode != sd.W
+        with (
+            pytest.raises(sd.DependencyError) if poisoned else contextlib.suppress(KeyError),
+            handle.acquire(mode) as host,
+        ):
+            assert mode == sd.W or np.array_equal(host, model)
+            if leave:
+                time.sleep(0.001)  # while other tasks want its room
+                raise KeyError
+            if mode == sd.RW:
+                host[:, ::2] = model[:, ::2] = 7
+            elif mode == sd.W:
+                host[...] = model[...] = 8
+
+    @rule(n=st.integers(0, ARRAYS - 1))
     def partition_or_unpartition(self, n):
         if self.parts[n] is None:
-            self.parts[n] = self.handles[n].partition(BLOCKS).ravel()
+            self.parts[n] = self.handles[n].partition(ROWS).ravel()
         else:
             self.handles[n].unpartition()
             self.parts[n] = None
-            self.write(n, range(BLOCKS), self.model[n])
+            if np.isnan(self.models[n][:, 0]).any():
+                self.models[n] = np.nan
 
-    @rule(n=arrays)
-    def register_again(self, n):
-        if self.parts[n] is None and POISON not in self.model[n]:
-            self.handles[n].unregister()
-            assert (self.model[n] == self.hosts[n].T).all()
+    @rule(n=st.integers(0, ARRAYS - 1), forget=st.booleans())
+    def register_again(self, n, forget):
+        if self.parts[n] is None and not np.isnan(self.models[n][0, 0]):
+            if not forget:
+                self.handles[n].unregister()
+            self.handles[n] = None
             self.handles[n] = self.rt.register(self.hosts[n])
+            assert np.array_equal(self.hosts[n], self.models[n])
 
     @rule(enabled=st.booleans())
     def toggle(self, enabled):
-        self.rt.profiler.status_set(enabled)
+        assert self.rt.profiler.status_set(enabled) == self.enabled
+        self.enabled = enabled
         if enabled:
-            self.window_ends.clear()
+            self.window_ends, self.dropped_windows = {}, True
 
-    @rule(worker=st.integers(0, 3))
-    def read_an_account(self, worker):
-        info = self.rt.profiler.worker_get_info(worker)
-        assert min(info.states.values()).ns >= 0
+    @rule(gap=st.integers(1, 200_000))
+    def be_preempted(self, gap):
+        for device in self.devices:
+            planted = device.sentinel.planted
+            start = max(time.monotonic_ns(), planted[-1][1] + 1 if planted else 0)
+            planted.append((start, start + gap))
+
+    @rule(worker=st.integers(0, 3), reset=st.booleans())
+    def read_a_worker(self, worker, reset):
+        worker %= len(self.rt.workers)
+        info = self.read(self.rt.profiler.worker_get_info, worker, reset)
+        assert min(info.states.values()).ns >= 0  # law 1
         assert sum(info.states.values()) == info.total_time
-        assert info.provisional_time <= info.executing_time
-        assert self.window_ends.get(worker, info.start_time) == info.start_time
-        self.window_ends[worker] = info.start_time + info.total_time
+        fields = attrs.asdict(info, recurse=False)
+        missing = {name for name, value in fields.items() if value is None}
+        assert missing == info.unavailable.keys()  # law 6
+        assert info.provisional_time <= info.executing_time  # law 8
+        if info.preempted_time is not None:
+            assert sum((b - a).ns for a, b in info.preemption_intervals) == info.preempted_time.ns
+        self.counted += reset * info.executed_tasks
+
+    @rule(bus=st.integers(0, 5), reset=st.booleans())
+    def read_a_bus(self, bus, reset):
+        info = self.read(
+            self.rt.profiler.bus_get_info, bus % self.rt.profiler.bus_get_count(), reset
+        )
+        assert info.transferred_bytes % self.models[0][0].nbytes == 0  # law 9
+
+    def read(self, get_info, index, reset):
+        before, info, after = time.monotonic_ns(), get_info(index, reset=reset), time.monotonic_ns()
+        end = info.start_time + info.total_time
+        assert before <= end.ns <= after  # law 2
+        assert self.window_ends.get((get_info, index), info.start_time) == info.start_time  # law 3
+        self.window_ends[get_info, index] = end if reset else info.start_time
+        return info
+
+    @rule()
+    def wait_all(self):
+        with contextlib.suppress(ValueError, sd.DependencyError):
+            self.rt.wait_all()
+        for worker in self.rt.workers:
+            info = self.rt.profiler.worker_get_info(worker.id, reset=False)
+            assert not info.provisional_time  # law 8
+            self.read_a_worker(worker.id, reset=True)
 
     def teardown(self):
-        outcomes = [
-            CancelledError if task.cancelled() else type(task.exception())
-            for task, _ in self.outcomes
-        ]
+        tasks, expected = [task for task, _ in self.outcomes], [o for _, o in self.outcomes]
+        outcomes = [CancelledError if t.cancelled() else type(t.exception(30)) for t in tasks]
+        self.wait_all()
         self.rt.shutdown()
-        assert outcomes == [expected for _, expected in self.outcomes]
-        for host, model in zip(self.hosts, self.model, strict=True):
-            assert all(
-                value is POISON or (row == value).all()
-                for row, value in zip(host, model, strict=True)
-            )
-        ran = sum(outcome in (NoneType, ValueError) for outcome in outcomes)
-        assert sum(account.totals().tasks for account in self.rt._books.workers) == ran
-        assert [(d.allocated, len(d.adopted), d.peak <= d.capacity) for d in self.devices] == [
-            (0, 0, True)
-        ] * 2
+        assert outcomes == expected
+        for host, model in zip(self.hosts, self.models, strict=True):
+            assert np.array_equal(np.where(np.isnan(model), np.nan, host), model, equal_nan=True)
+        self.check_the_books(tasks, sum(outcome in (NoneType, ValueError) for outcome in outcomes))
+        for device in self.devices:
+            assert (device.allocated, device.adopted) == (0, set())
+            assert device.peak <= device.capacity
+        Program.submitted += len(tasks)
+
+    def check_the_books(self, tasks, ran):
+        books = self.rt._books
+        assert sum(account.totals().tasks for account in books.workers) == ran  # law 4
+        assert self.counted == ran or self.dropped_windows  # laws 3 and 5
+        infos = [task.profiling_info for task in tasks]
+        for worker in self.rt.workers[NCPU:]:
+            spans = [(i.start_time, i.end_time) for i in infos if i and i.worker_id == worker.id]
+            edges = [edge for span in sorted(spans) for edge in span]
+            assert edges == sorted(edges)  # law 7: one stream
+            if self.enabled and not self.dropped_windows:
+                states = books.workers[worker.id].totals().states
+                busy = states["executing"] + states.get("preempted", 0)
+                assert busy == sum((end - start).ns for start, end in spans) or not self.devices
+        for node, device in enumerate(self.devices, 1):
+            moved = [
+                books.buses[bus].lifetime().transferred_bytes for bus in ((0, node), (node, 0))
+            ]
+            assert moved == [sum(device.uploaded), sum(device.downloaded)]  # law 9
+
+
+def run(sched, width, examples, real=False):
+    Program.submitted = 0
+    run_state_machine_as_test(
+        lambda: Program(sched, width, real), settings=settings(max_examples=examples)
+    )
+    print(f"{Program.submitted:,} tasks")
 
 
 @pytest.mark.parametrize(
-    ("sched", "block"),
-    [("eager", 64), ("prio", 64), ("lws", 64), ("dmda", 64), ("dmda", 1 << 18)],  # that moves early
+    ("sched", "width"), [("eager", 64), ("prio", 64), ("lws", 64), ("dmda", 64), ("dmda", WIDE)]
 )
-def test_a_program_does_what_its_calls_would_in_order(sched, block):
-    examples = settings().max_examples // (4 if block == 64 else 12)
-    run_state_machine_as_test(
-        lambda: Program(sched, block), settings=settings(max_examples=examples)
-    )
+def test_a_program_does_what_its_calls_would_in_order(sched, width):
+    run(sched, width, settings().max_examples // (4 if width == 64 else 12))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("sched", ["eager", "prio", "lws", "dmda"])
+def test_the_same_on_a_real_gpu(sched):
+    run(sched, WIDE, settings().max_examples // 8, real=True)
