@@ -143,6 +143,8 @@ def main(arguments=None):
     options = parser.parse_args(arguments)
     if options.tile is not None and options.tile < 1:
         parser.error("--tile must be at least 1")
+    if options.matrix == "":
+        parser.error("the matrix's file name is empty")
     source = options.matrix or "the generated matrix"
     try:
         matrix = matrices.read(options.matrix) if options.matrix else matrices.make(options.size)

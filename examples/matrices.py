@@ -1,7 +1,11 @@
 """Reads or makes the symmetric matrix for cholesky.py, as a C-ordered float64 array."""
 
+import array
 import gzip
 import io
+import re
+import tokenize
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +14,9 @@ import scipy.linalg
 import scipy.sparse
 
 MAX_SIZE = 65_536  # 32 GiB
+
+# Fortran writes the exponent with a D.
+_REAL = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[ed][+-]?[0-9]+)?|nan|inf|infinity)"
 
 
 class BadMatrix(Exception):
@@ -33,16 +40,20 @@ def read(name):
             stored = _read_matrix_market(path)
     except OSError as error:
         raise BadMatrix(error.strerror or error) from error
-    except (ValueError, OverflowError, EOFError) as error:
+    except (
+        ValueError,
+        OverflowError,
+        EOFError,
+        SyntaxError,
+        tokenize.TokenError,
+        zlib.error,
+    ) as error:
         raise BadMatrix(f"not a readable .npy or Matrix Market file: {error}") from error
 
     _check_shape(stored.shape)
     if stored.dtype.kind not in "biuf":
         raise BadMatrix(f"the entries must be real numbers, not {stored.dtype}")
-    if scipy.sparse.issparse(stored):
-        matrix = stored.astype(np.float64).toarray(order="C")
-    else:
-        matrix = np.array(stored, np.float64, order="C")
+    matrix = np.require(stored, np.float64, ["C", "WRITEABLE", "ENSUREARRAY"])
     largest = max(matrix.max(), -matrix.min())
     if not np.isfinite(largest):
         raise BadMatrix("the matrix holds a NaN or an infinity")
@@ -53,13 +64,68 @@ def read(name):
 
 
 def _read_matrix_market(path):
+    """The entries are read here because `scipy.io.mmread` takes 4,5 for 4, and 1D-3 for 1."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        # SciPy wants the banner first and in this case, and no indented comment.
-        text = "".join(" ".join(words) + "\n" for words in map(str.split, file) if words).lower()
-    text = text.replace("%%matrixmarket", "%%MatrixMarket", 1)
-    _check_shape(scipy.io.mminfo(io.StringIO(text))[:2])  # before SciPy allocates it
-    return scipy.io.mmread(io.StringIO(text), spmatrix=False)
+        lines = ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
+        _, banner = next(lines, (0, ""))
+        lines = ((number, text) for number, line in lines if (text := line.partition("%")[0]))
+        size, count, layout, field, symmetry = _header(banner, next(lines, (0, ""))[1])
+        names = ["row", "column"] * (layout == "coordinate") + ["value"] * (field != "pattern")
+        entries = _entries(lines, names)
+
+    if layout == "array" and symmetry != "general":
+        count = size * (size + 1) // 2
+    if len(entries) != count:
+        raise ValueError(f"its header calls for {count:,} entries, but it has {len(entries):,}")
+    values = np.ones(count) if field == "pattern" else entries[:, -1]
+    if layout == "coordinate":
+        rows, columns = _places(entries[:, :2], size)
+    elif symmetry == "general":
+        return values.reshape(size, size).T
+    else:
+        columns, rows = np.triu_indices(size)
+    if symmetry != "general":
+        rows, columns, values = _mirrored(rows, columns, values, size)
+    return scipy.sparse.coo_array((values, (rows, columns)), (size, size)).toarray(order="C")
+
+
+def _header(banner, sizes):
+    banner = " ".join(banner.lower().split()).replace("%%matrixmarket", "%%MatrixMarket")
+    *shape, count, layout, field, symmetry = scipy.io.mminfo(io.StringIO(f"{banner}\n{sizes}\n"))
+    _check_shape(shape)
+    if field == "complex" or (layout, field) == ("array", "pattern"):
+        raise BadMatrix(f"the entries must be real numbers, not {field}")
+    if symmetry == "skew-symmetric":
+        raise BadMatrix("the matrix is skew-symmetric, so not positive definite")
+    return shape[0], count, layout, field, symmetry
+
+
+def _entries(lines, names):
+    form, numbers = re.compile(r"\s+".join([_REAL] * len(names)) + r"\s*"), array.array("d")
+    for number, line in lines:
+        if not form.fullmatch(text := line.lower()):
+            raise ValueError(f"line {number}: expected {' '.join(names)!r}, not {line[:80]!r}")
+        numbers.extend(map(float, text.replace("d", "e").split()))
+    return np.asarray(numbers).reshape(-1, len(names))
+
+
+def _places(pairs, size):
+    if len(outside := pairs[~np.isin(pairs, np.arange(1, size + 1)).all(axis=1)]):
+        row, column = outside[0]
+        raise ValueError(f"it has an entry ({row:g}, {column:g}), but they count from 1 to {size}")
+    return pairs.T.astype(np.int64) - 1
+
+
+def _mirrored(rows, columns, values, size):
+    off = rows != columns
+    if len(twice := np.flatnonzero(off & np.isin(rows * size + columns, columns * size + rows))):
+        row, column = rows[twice[0]] + 1, columns[twice[0]] + 1
+        raise ValueError(
+            f"it has both ({row}, {column}) and ({column}, {row}), "
+            "so its first line must say 'general'"
+        )
+    return np.r_[rows, columns[off]], np.r_[columns, rows[off]], np.r_[values, values[off]]
 
 
 def _check_shape(shape):

@@ -15,6 +15,7 @@ import stardial as sd
 from stardial import profiling
 
 HOT = 100.0  # along the top edge; the other three are held at zero
+MAX_SIZE = 32_768  # 8 GiB a plate
 
 
 @numba.njit(nogil=True)  # without nogil, CPU workers would take turns
@@ -96,6 +97,8 @@ def main():
     parser.add_argument("--strips", type=int, default=8)
     parser.add_argument("--steps", type=int, default=100)
     options = parser.parse_args()
+    if not 1 <= options.size <= MAX_SIZE:
+        parser.error(f"--size must be from 1 to {MAX_SIZE:,}")
     if not 1 <= options.strips <= options.size or options.steps < 0:
         parser.error("--strips must be from 1 to --size, and --steps at least 0")
 

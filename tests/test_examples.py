@@ -47,6 +47,9 @@ def test_cholesky(capsys, size, tile):
         MARKET,
         "\ufeff" + MARKET.replace("\n", "\r\n"),
         MARKET.upper().rstrip(),
+        MARKET.replace("5.0e0", "+0.05D+2 % from Fortran\n% and a comment"),
+        MARKET.replace("2 1 2", "1.0 2.0 2").replace("\n", "\r"),
+        "%%MatrixMarket matrix array integer symmetric\n3 3\n4\n2\n0\n5\n1\n3\n",
         "\n " + MARKET.replace("\n", " \n\n  ").replace("2 1", "2\t1"),
     ],
 )
@@ -76,7 +79,18 @@ def test_npy_of_any_real_type_and_order(tmp_path):
         (SMALL.astype(object), "not a readable"),
         ("", "not a readable"),
         (MARKET[:-6], "not a readable"),
-        (MARKET.replace("3 3 5", "9000000 9000000 5"), "size must be"),
+        (MARKET.replace("3 3 5", "65537 65537 5\nnever read"), "from 1 to 65,536, not 65,537"),
+        (MARKET.replace("3 3 5", "3 3 99999999999"), "99,999,999,999 entries, but it has 5"),
+        *(
+            (MARKET.replace("2 2 5.0e0", f"\n{entry}"), "line 7: expected 'row column value', not")
+            for entry in ("2 2 5,5", "2 2 5 5", "2 2 5\0.5", "2 2 5.0-101", "2 2", "2;2;5")
+        ),
+        (MARKET.replace("real", "pattern"), "line 4: expected 'row column', not '1 1 4'"),
+        (MARKET.replace("real", "complex"), "real numbers"),
+        (MARKET.replace("symmetric", "skew-symmetric"), "skew-symmetric"),
+        (MARKET.replace("1 1 4", "0 0 4"), r"\(0, 0\), but they count from 1 to 3"),
+        (MARKET.replace("3 2 1", "1 2 2"), r"both \(2, 1\) and \(1, 2\)"),
+        ("%%MatrixMarket matrix array real symmetric\n2 2\n4\n0\n", "3 entries, but it has 2"),
     ],
 )
 def test_a_bad_matrix_gets_one_line(tmp_path, capsys, content, message):
@@ -89,6 +103,15 @@ def test_a_bad_matrix_gets_one_line(tmp_path, capsys, content, message):
         cholesky.main([str(path)])
     assert "\n" not in raised.value.code
     assert capsys.readouterr() == ("", "")
+
+
+def test_a_bad_size_or_name_is_refused_before_any_work():
+    for size in ("0", "-1", "65537", "9" * 30):
+        with pytest.raises(SystemExit, match="the size must be from 1 to 65,536"):
+            cholesky.main(["--size", size])
+    with pytest.raises(SystemExit, match="2"):
+        cholesky.main([""])
+    assert "--size must be from 1 to" in python(EXAMPLES / "stencil.py", "--size", 10**6).stderr
 
 
 def test_the_benchmarks_run_and_name_what_they_skip(tmp_path):
