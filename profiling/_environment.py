@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable
+from pathlib import Path
 
 _STARPU_NAMES = frozenset(
     {
@@ -19,6 +20,7 @@ _STARPU_NAMES = frozenset(
     }
 )
 _MAX_NAMES = 64
+_MAX_DIGITS = 18
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -33,6 +35,11 @@ def variable(name: str) -> str | None:
 def text(name: str) -> str | None:
     found = variable(name)
     return None if found is None else os.environ[found].strip()
+
+
+def as_path(given: str | os.PathLike[str]) -> Path:
+    """A `~name` that is no user's stays as it is, as in a shell; `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(given))
 
 
 def refuse(name: str, expected: str) -> ValueError:
@@ -58,6 +65,8 @@ def count(name: str, minimum: int) -> int | None:
     value = text(name)
     if value is None:
         return None
+    if value.isdecimal() and len(value) > _MAX_DIGITS:
+        raise refuse(name, f"a number of at most {_MAX_DIGITS} digits")
     if not value.isdecimal() or int(value) < minimum:
         raise refuse(name, f"a whole number of at least {minimum}")
     return int(value)
@@ -68,6 +77,13 @@ def choice(name: str, choices: Collection[str]) -> str | None:
     if value is not None and value.lower() not in choices:
         raise refuse(name, f"one of {', '.join(choices)}")
     return value and value.lower()
+
+
+def names(name: str) -> tuple[str, ...]:
+    try:
+        return names_in(text(name) or (), name)
+    except ValueError:
+        raise refuse(name, f"at most {_MAX_NAMES} names") from None
 
 
 def names_in(given: str | Iterable[str], what: str) -> tuple[str, ...]:

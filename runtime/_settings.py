@@ -61,9 +61,6 @@ def resolve(
     probe_share: float | None,
     max_submitted: int | None,
 ) -> Settings:
-    ncpu = _count("ncpu", ncpu, 0)
-    if ncpu is not None and ncpu > MAX_WORKERS:
-        raise ValueError(f"a runtime has at most {MAX_WORKERS} CPU workers, not {ncpu}")
     if profiling not in (None, True, False):
         raise TypeError(f"profiling must be True, False or None, not {profiling!r}")
     if profiling is None and (trace is not None or probes or counters):
@@ -71,16 +68,16 @@ def resolve(
     if trace is None:
         trace = _environment.text("TRACE")
     if counters is None:
-        counters = _environment.text("PROF_PAPI_EVENTS") or ()
+        counters = _environment.names("PROF_PAPI_EVENTS")
     mebibytes = _count("limit_cuda_mem", limit_cuda_mem, 1)
     return Settings(
-        ncpu=ncpu,
+        ncpu=_ncpu(ncpu),
         ncuda=_count("ncuda", ncuda, 0),
         sched=sched if isinstance(sched, Scheduler) else _choice("sched", sched, choice.NAMES),
         profiling=_current.default_status() if profiling is None else bool(profiling),
         limit_cuda_mem=None if mebibytes is None else mebibytes << 20,
         preemption=_preemption(preemption),
-        trace=None if trace is None else Path(trace).expanduser(),
+        trace=None if trace is None else _environment.as_path(trace),
         probes=_probes(probes),
         max_submitted=_count("limit_max_submitted_tasks", max_submitted, 1) or _MAX_SUBMITTED,
         probe_share=_probe_share(probe_share),
@@ -107,6 +104,15 @@ def _count(name: str, given: int | None, minimum: int) -> int | None:
     return count
 
 
+def _ncpu(given: int | None) -> int | None:
+    ncpu = _count("ncpu", given, 0)
+    if ncpu is None or ncpu <= MAX_WORKERS:
+        return ncpu
+    if given is None:
+        raise _environment.refuse("NCPU", f"at most {MAX_WORKERS}")
+    raise ValueError(f"a runtime has at most {MAX_WORKERS} CPU workers, not {ncpu}")
+
+
 def _choice(name: str, given: str | None, choices: Collection[str]) -> str | None:
     if given is None:
         return _environment.choice(name.upper(), choices)
@@ -116,7 +122,7 @@ def _choice(name: str, given: str | None, choices: Collection[str]) -> str | Non
 
 
 def _probes(given: str | Iterable[str] | None) -> tuple[str, ...]:
-    listed = _environment.text("PROBES") or () if given is None else given
+    listed = _environment.names("PROBES") if given is None else given
     names = tuple(dict.fromkeys(name.lower() for name in names_in(listed, "probes")))
     if not set(names) <= set(PROBES):
         expected = f"a list of {', '.join(PROBES)}"

@@ -42,7 +42,9 @@ def test_the_gpu_settings(monkeypatch):
     ("name", "value"),
     [("STARPU_PROFILING", "maybe"), ("STARDIAL_BUS_STATS", "1.5"), ("STARPU_NCPU", "-1"),
      ("STARDIAL_NCUDA", "two"), ("STARPU_SCHED", "heft"), ("STARDIAL_LIMIT_CUDA_MEM", "0"),
-     ("STARDIAL_PREEMPTION", "always")],
+     ("STARDIAL_PREEMPTION", "always"), ("STARPU_NCPU", "4097"),
+     pytest.param("STARDIAL_NCUDA", "9" * 5000, id="digits"),
+     pytest.param("STARPU_PROF_PAPI_EVENTS", ",".join(f"r{n}" for n in range(65)), id="events")],
 )  # fmt: skip
 def test_a_bad_variable_is_named(monkeypatch, name, value):
     with pytest.raises(ValueError, match=f"{name} must be .*, not '{value}'"):

@@ -2,8 +2,8 @@
 
 import contextlib
 import difflib
+import io
 import math
-import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,6 +15,8 @@ from stardial.profiling import _environment
 from stardial.profiling._kernels.figures import METRICS
 
 _MAX_BYTES = 1 << 20
+_COMMENT = re.compile(r"\s#.*")
+_QUOTED = re.compile(r"""(["'])(.*?)\1(?:\s+#.*)?""")
 _ORDER = re.compile(r"\s*([0-9]{1,10})\s*:\s*((?:[0-3]\s*(?:,\s*|$))*)")
 
 
@@ -33,7 +35,7 @@ class Conf:
 
 def from_environment() -> Conf | None:
     path = _environment.text("CONF_FILE")
-    return None if path is None else read(Path(path).expanduser())
+    return None if path is None else read(_environment.as_path(path))
 
 
 def read(path: Path) -> Conf:
@@ -44,16 +46,14 @@ def read(path: Path) -> Conf:
     except OSError as error:
         raise ValueError(f"{path}: the start-up file cannot be read ({error.strerror})") from error
     for number, line in lines:
-        key, equals, text = (part.strip() for part in line.partition("="))
-        if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-            text = text[1:-1]
+        key, equals, text = line.partition("=")
         try:
-            if not equals:
+            if not equals or _COMMENT.search(key):
                 raise ValueError(f"expected 'key = value', not {line[:80]!r}")
-            if (key := key.lower()) not in defaults:
+            if (key := key.strip().lower()) not in defaults:
                 (nearest,) = difflib.get_close_matches(key[:80], defaults, 1, 0)
                 raise ValueError(f"there is no key {key[:80]!r}; the nearest is {nearest}")
-            value = _PARSERS[type(defaults[key])](key, text)
+            value = _PARSERS[type(defaults[key])](key, _unquoted(text))
             if values.setdefault(key, value) != value:
                 raise ValueError(f"{key} has another value on line {first_at[key]}")
             first_at.setdefault(key, number)
@@ -66,8 +66,10 @@ def orders(path: Path, pid: int, bad_line: Callable[[str], None]) -> frozenset[s
     """The metrics that the runtime file asks of a process."""
     wanted = set()
     try:
+        if path.exists() and not path.is_file():  # a pipe would hold up the program
+            raise ValueError(f"{path}: the runtime file is not a regular file")
         for number, line in _lines(path):
-            if (order := _ORDER.fullmatch(line)) is None:
+            if (order := _ORDER.fullmatch(_COMMENT.sub("", line))) is None:
                 bad_line(f"{path}:{number}: expected <pid>:<id>[,<id>...], with ids from 0 to 3")
             elif int(order[1]) == pid:
                 wanted |= {METRICS[int(digit)] for digit in re.findall("[0-3]", order[2])}
@@ -79,20 +81,30 @@ def orders(path: Path, pid: int, bad_line: Callable[[str], None]) -> frozenset[s
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Numbered, without comments and blank ones. A # within a word, as in a path, is no comment."""
-    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-        text = file.read(_MAX_BYTES + 1)
-    if len(text) > _MAX_BYTES:
+    """Numbered, without blank ones and those that are only a comment."""
+    with path.open("rb") as file:
+        data = file.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
         raise ValueError(f"{path}: the file is over 1 MiB")
-    if "\0" in text:
+    if b"\0" in data:
         raise ValueError(f"{path}: the file is not UTF-8 text; save it as that")
-    for number, line in enumerate(text.split("\n"), 1):
-        if line := re.split(r"(?:^|\s)#", line, maxsplit=1)[0].strip():
+    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "surrogateescape")
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and not line.startswith("#"):
             yield number, line
 
 
+def _unquoted(text: str) -> str:
+    """A # within quotes or within a word, as in a path, starts no comment."""
+    if quoted := _QUOTED.fullmatch(text.strip()):
+        return quoted[2]
+    if text.lstrip().startswith(("'", '"')):
+        raise ValueError(f"expected the value to end with its quote, not {text.strip()[:80]!r}")
+    return _COMMENT.sub("", text).strip()
+
+
 def _path(key: str, text: str) -> Path | None:
-    return Path(os.path.expanduser(text)).absolute() if text else None
+    return _environment.as_path(text).absolute() if text else None
 
 
 def _seconds(key: str, text: str) -> float:
