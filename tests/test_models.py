@@ -5,9 +5,8 @@ import json
 import os
 import shutil
 import sqlite3
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -119,11 +118,67 @@ def test_a_fingerprint_follows_the_code_and_what_it_calls_but_not_its_place():
     assert {python("-c", program, PYTHONHASHSEED=seed).stdout for seed in "12"} == {f"{of(text)}\n"}
 
 
-def test_savers_at_once_lose_nothing(file):
-    savers, together = [learn(file) for _ in range(8)], threading.Barrier(8)
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda models: (together.wait(), models.save()), savers))
-    assert {row.times for row in model_file.read(file) if row.hardware == "core"} == {8 * 3}
+SAVER = """
+import os, sys, traceback
+from pathlib import Path
+from stardial._scheduling import model_file
+
+def save(file, name, barrier):
+    os.read(barrier, 1)
+    model_file.read(file)
+    rows = [model_file.Row("core", each, "a", "", 8, 0.0, 1, [5]) for each in ("shared", name)]
+    model_file.add(file, rows)
+
+for file in map(Path, sys.argv[1:]):
+    barrier, release = os.pipe()
+    for name in "abcdef":
+        if not os.fork():
+            try:
+                os.close(release)
+                save(file, name, barrier)
+            except Exception:
+                traceback.print_exc()
+            os._exit(0)
+    os.close(release)
+    for _ in "abcdef":
+        os.wait()
+"""
+
+
+@pytest.mark.parametrize("before", [None, b"not a database"])
+def test_processes_that_save_at_once_lose_nothing(tmp_path, before):
+    files = [tmp_path / str(attempt) / "models.sqlite" for attempt in range(5)]
+    for file in files if before else ():
+        file.parent.mkdir()
+        file.write_bytes(before)
+    done = python("-c", SAVER, *files)
+    assert len(done.stderr.splitlines()) == (5 if before else 0), done.stderr
+    for file in files:
+        times = {row.name: row.times for row in model_file.read(file)}
+        assert times == dict.fromkeys("abcdef", 1) | {"shared": 6}
+        aside = [path.read_bytes() for path in file.parent.glob("*.damaged-*")]
+        assert aside == ([before] if before else [])
+
+
+def test_a_file_that_another_has_just_replaced_is_not_set_aside(file, monkeypatch, caplog):
+    other, locked = learn(file), model_file._locked
+    file.write_text("not a database")
+
+    def overtaken(folder, *, exclusive):
+        if exclusive:
+            monkeypatch.setattr(model_file, "_locked", locked)
+            other.save()
+        return locked(folder, exclusive=exclusive)
+
+    monkeypatch.setattr(model_file, "_locked", overtaken)
+    assert (len(model_file.read(file)), len(caplog.records)) == (4, 1)
+
+
+def test_the_file_keeps_the_latest_rows(file, monkeypatch):
+    monkeypatch.setattr(model_file, "_MAX_ROWS", 2)
+    for name in "abac":
+        model_file.add(file, [model_file.Row("core", name, "code", "", 8, 0.0, 1, [5])])
+    assert {row.name: row.times for row in model_file.read(file)} == {"a": 2, "c": 1}
 
 
 def altered(sql):
@@ -139,17 +194,30 @@ def altered(sql):
     [
         lambda file: file.write_text("not a database"),
         lambda file: file.write_bytes(file.read_bytes()[:5000]),
+        lambda file: file.write_bytes(file.read_bytes()[:8192] + bytes(4096)),  # the index
+        altered("UPDATE series SET name = 'another', samples = ''"),
+        altered("PRAGMA application_id = 5"),
         altered("UPDATE series SET samples = '[1, -2]'"),
         altered("UPDATE series SET size = 'large'"),
         altered("ALTER TABLE series RENAME TO other"),
     ],
 )
-def test_a_damaged_file_is_set_aside_with_a_warning(file, damage, caplog):
-    damage(shutil.copy(FIXTURE, file))
+@pytest.mark.parametrize("while_running", [False, True])
+def test_a_damaged_file_is_set_aside_with_a_warning(file, damage, while_running, caplog):
+    running = learn(shutil.copy(FIXTURE, file))
+    damage(file)
     before = file.read_bytes()
-    learn(file).save()
+    (running if while_running else learn(file)).save()
     assert [path.read_bytes() for path in file.parent.glob("*.damaged-*")] == [before]
     assert (len(model_file.read(file)), len(caplog.records)) == (4, 1)
+
+
+def test_a_damaged_file_that_cannot_be_renamed_is_said_to_stay(file, monkeypatch, caplog):
+    file.write_text("not a database")
+    monkeypatch.setattr(Path, "rename", mock.Mock(side_effect=OSError(13, "Permission denied")))
+    learn(file).save()
+    (message,) = caplog.messages
+    assert message.endswith("and cannot be set aside: Permission denied")
 
 
 @given(st.dictionaries(st.integers(0, 12_287), st.integers(0, 255), max_size=20))
