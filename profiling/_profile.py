@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import attrs
+import numpy as np
 
 from stardial.profiling import _database
 from stardial.profiling._bus import node_name
@@ -185,14 +187,25 @@ class Profile:
 
 def load(path: str | os.PathLike[str], *, run: int | None = None) -> Profile:
     """Read a profile, or one run of it, even while it is being written. Raises `ProfileError`."""
-    with _database.reading(Path(path)) as connection:
-        try:
+    with damage_in(path), _database.reading(Path(path)) as connection:
+        with np.errstate(invalid="raise"):
             runs = read_runs(connection, run)
-        except (ValueError, TypeError, LookupError, OverflowError) as error:
-            raise ProfileError(f"{path}: the profile is damaged ({error})") from error
+        for each in runs:
+            each.check()
     if run is not None and not runs:
         raise ProfileError(f"{path}: the profile has no run {run}")
     return Profile(runs)
+
+
+@contextlib.contextmanager
+def damage_in(*paths: str | os.PathLike[str]) -> Iterator[None]:
+    """Around work on a profile's values, any of which damage can change without SQLite's notice."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+        names = " or ".join(map(str, paths))
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        raise ProfileError(f"{names}: the profile seems to be damaged ({cause})") from error
 
 
 def _worker(run: Run, row: int) -> WorkerRecord:

@@ -103,6 +103,15 @@ class Run:
     def offset(self) -> int:
         return self.alignment.offset
 
+    def check(self) -> None:
+        """Raises `ValueError` for damage that would otherwise give wrong names or times."""
+        names = self.tasks["name"], self.transfers["data"]
+        if any(NEVER in column for column in names) or set(map(type, self.texts)) - {str}:
+            raise ValueError("a name is missing")
+        times = [self.offset, self.until, self.written, *(w.edges[-1].item() for w in self.workers)]
+        if not all(type(time) is int for time in times):
+            raise ValueError("a time is not a whole number")
+
     def bus_name(self, src: int, dst: int) -> str:
         if src in self.peers:
             return f"{self.peers[src]} -> {self.label.removesuffix(': ') or self.name}"

@@ -69,6 +69,10 @@ def altered(sql):
     return make
 
 
+def replaced(old, new):
+    return lambda path: path.write_bytes(FIXTURE.read_bytes().replace(old, new))
+
+
 def cut(size):
     return lambda path: path.write_bytes(FIXTURE.read_bytes()[:size])
 
@@ -86,6 +90,12 @@ def cut(size):
         (altered("DELETE FROM workers"), "damaged"),
         (altered("UPDATE runs SET machine = '{}'"), "damaged"),
         (altered("UPDATE state_chunks SET intervals = '[1,'"), "damaged"),
+        (altered("DELETE FROM texts WHERE text = 'load'"), "damaged"),
+        (altered("UPDATE texts SET text = x'ff'"), "damaged"),
+        (altered("UPDATE workers SET last_end_ns = 1e999"), "damaged"),
+        (altered("UPDATE runs SET origin_ns = 1.5"), "damaged"),
+        (replaced(b"CREATE TABLE texts", b"CREATE \xd4ABLE texts"), "damaged"),
+        (os.mkfifo, ""),
         *((cut(size), "truncated") for size in (50, 4096, 20_000, -4096, -1)),
     ],
 )
@@ -97,11 +107,29 @@ def test_a_bad_file_gets_one_line_and_status_2(command, tmp_path, make, cause):
         ["predict"],
         ["diff", FIXTURE],
         ["export", "-o", tmp_path / "o.csv"],
+        ["merge", "-o", tmp_path / "o.csv"],
     ):
         status, out, err = command(*arguments, path)
         assert (status, out, err.count("\n")) == (2, "", 1)
         assert cause in err.replace(str(path), "")
+        assert err.startswith(f"stardial: {path}: ")
     assert not (tmp_path / "o.csv").exists()
+
+
+def test_damage_that_only_the_report_meets_gets_one_line(command, tmp_path):
+    altered("UPDATE runs SET machine = json_set(machine, '$.cores', 'x')")(path := tmp_path / "p")
+    status, out, err = command("predict", path)
+    assert (status, out, err.count("\n"), "damaged" in err) == (2, "", 1, True)
+
+
+def test_watch_does_not_wait_for_a_run_written_in_the_far_future(command, tmp_path):
+    altered("UPDATE runs SET finished = 0, written_unix_ns = 1 << 62")(path := tmp_path / "p")
+    assert command("report", path, "--watch")[0] == 0
+
+
+def test_an_export_that_cannot_be_written_gets_one_line(command, tmp_path):
+    status, _, err = command("export", FIXTURE, "-o", tmp_path / f"{'x' * 300}.csv")
+    assert (status, err.count("\n"), "cannot be written" in err) == (2, 1, True)
 
 
 def test_report_and_predict(command):

@@ -1,5 +1,6 @@
 """Writes a profile in the format that a file's suffix names."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -41,5 +42,5 @@ def export(runs: _Runs, path: Path) -> None:
     except OSError as error:
         raise StardialError(f"{path}: cannot be written ({error.strerror})") from error
     finally:
-        if partial.exists():
+        with contextlib.suppress(OSError):
             partial.unlink()

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import math
 import signal
 import subprocess
 import sys
@@ -14,6 +13,8 @@ from stardial.profiling._errors import StardialError
 from stardial.profiling._reports import terminal
 from stardial.profiling._reports.layout import Section
 from stardial.profiling._reports.words import printable
+
+_LARGEST = 1e18  # so that arithmetic on an argument stays finite
 
 
 def command(
@@ -37,7 +38,9 @@ def at_least(
 ) -> Callable[[str], float]:
     def number(text: str) -> float:
         with contextlib.suppress(ValueError):
-            if minimum <= (value := kind(text.removesuffix(unit))) < math.inf:
+            if (value := kind(text.strip().removesuffix(unit))) > _LARGEST:
+                raise argparse.ArgumentTypeError(f"must be at most {_LARGEST:g}, not {text!r}")
+            if value >= minimum:
                 return value
         what = "a whole number" if kind is int else "a number"
         raise argparse.ArgumentTypeError(f"must be {what}, {minimum} or more, not {text!r}")

@@ -16,6 +16,7 @@ from stardial._cli.common import after_dashes, at_least, command, complain, run_
 from stardial.profiling import _database
 from stardial.profiling._errors import StardialError
 from stardial.profiling._merge import merge
+from stardial.profiling._profile import damage_in
 from stardial.profiling._reports import diff, export, predict, sections, terminal
 from stardial.profiling._reports.words import count, printable
 
@@ -77,12 +78,13 @@ def _run(options: argparse.Namespace) -> int:
     else:
         program = ["--", *script]
     path = Path(options.output).absolute()
-    with _database.replacing(path):
+    with damage_in(path), _database.replacing(path):
         pass
 
     status = run_child([sys.executable, *program], os.environ | {"STARDIAL_TRACE": str(path)})
     try:
-        terminal.show(sections.of_report(profiling.load(path).report()), sys.stderr)
+        with damage_in(path):
+            terminal.show(sections.of_report(profiling.load(path).report()), sys.stderr)
         print(f"\nThe profile is in {printable(options.output)}.", file=sys.stderr)
     except StardialError as error:  # the program's status still stands
         complain(error)
@@ -91,10 +93,11 @@ def _run(options: argparse.Namespace) -> int:
 
 def _report(options: argparse.Namespace) -> None:
     """Say where the time went."""
-    if options.watch:
-        _watch(options)
-    else:
-        show(_load(options).report(), sections.of_report, options)
+    with damage_in(options.profile):
+        if options.watch:
+            _watch(options)
+        else:
+            show(_load(options).report(), sections.of_report, options)
 
 
 def _watch(options: argparse.Namespace) -> None:
@@ -117,20 +120,22 @@ def _watch(options: argparse.Namespace) -> None:
 
 def _is_running(run: Mapping[str, Any]) -> bool:
     """A live run writes four times a second."""
-    return not run["finished"] and time.time_ns() - run["written_unix_ns"] < 10e9
+    return not run["finished"] and abs(time.time_ns() - run["written_unix_ns"]) < 10e9
 
 
 def _predict(options: argparse.Namespace) -> None:
     """Replay a profile on another set of workers."""
-    prediction = predict.predict(_load(options)._runs, options.ncpu, options.ncuda)
-    show(prediction, predict.sections, options)
+    with damage_in(options.profile):
+        prediction = predict.predict(_load(options)._runs, options.ncpu, options.ncuda)
+        show(prediction, predict.sections, options)
 
 
 def _diff(options: argparse.Namespace) -> int:
     """Say what changed between two profiles."""
-    reports = [profiling.load(path).report() for path in (options.before, options.after)]
-    difference = diff.compare(*reports)
-    show(difference, diff.sections, options)
+    paths = options.before, options.after
+    with damage_in(*paths):
+        difference = diff.compare(*(profiling.load(path).report() for path in paths))
+        show(difference, diff.sections, options)
     if options.fail_above is None or not diff.is_slower(difference, options.fail_above):
         return 0
     complain(f"the makespan grew by more than {options.fail_above:g}%")
@@ -141,14 +146,18 @@ def _export(options: argparse.Namespace) -> None:
     """Write a profile as .html, .json (Trace Event format), .csv (tasks) or .dot (the graph)."""
     export.check_suffix(options.output)
     profile = _load(options)
-    if options.output.exists() and options.output.samefile(options.profile):
+    if os.path.exists(options.output) and options.output.samefile(options.profile):
         raise StardialError(f"{options.output}: that is the profile itself")
-    export.export(profile._runs, options.output)
+    with damage_in(options.profile):
+        export.export(profile._runs, options.output)
 
 
 def _merge(options: argparse.Namespace) -> None:
     """Make one profile of those from several processes or hosts."""
-    merge(options.profiles, options.output)
+    for path in options.profiles:  # so that a damaged one is named, and replaces nothing
+        profiling.load(path)
+    with damage_in(*options.profiles, options.output):
+        merge(options.profiles, options.output)
     runs = profiling.load(options.output)._runs
     print(f"{count(len(runs), 'run')} in {printable(str(options.output))}.", file=sys.stderr)
     if len(runs) > 1:
