@@ -3,7 +3,6 @@
 import array
 import gzip
 import io
-import re
 import tokenize
 import zlib
 from pathlib import Path
@@ -14,9 +13,6 @@ import scipy.linalg
 import scipy.sparse
 
 MAX_SIZE = 65_536  # 32 GiB
-
-# Fortran writes the exponent with a D.
-_REAL = r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[ed][+-]?[0-9]+)?|nan|inf|infinity)"
 
 
 class BadMatrix(Exception):
@@ -67,7 +63,7 @@ def _read_matrix_market(path):
     """The entries are read here because `scipy.io.mmread` takes 4,5 for 4, and 1D-3 for 1."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-        lines = ((number, line.strip()) for number, line in enumerate(file, 1) if line.strip())
+        lines = ((number, line) for number, line in enumerate(map(str.strip, file), 1) if line)
         _, banner = next(lines, (0, ""))
         lines = ((number, text) for number, line in lines if (text := line.partition("%")[0]))
         size, count, layout, field, symmetry = _header(banner, next(lines, (0, ""))[1])
@@ -92,7 +88,11 @@ def _read_matrix_market(path):
 
 def _header(banner, sizes):
     banner = " ".join(banner.lower().split()).replace("%%matrixmarket", "%%MatrixMarket")
-    *shape, count, layout, field, symmetry = scipy.io.mminfo(io.StringIO(f"{banner}\n{sizes}\n"))
+    try:
+        header = scipy.io.mminfo(io.StringIO(f"{banner}\n{sizes}\n"))
+    except ValueError as error:
+        raise ValueError(f"its header is {banner[:80]!r}, {sizes[:80]!r} ({error})") from error
+    *shape, count, layout, field, symmetry = header
     _check_shape(shape)
     if field == "complex" or (layout, field) == ("array", "pattern"):
         raise BadMatrix(f"the entries must be real numbers, not {field}")
@@ -102,11 +102,15 @@ def _header(banner, sizes):
 
 
 def _entries(lines, names):
-    form, numbers = re.compile(r"\s+".join([_REAL] * len(names)) + r"\s*"), array.array("d")
+    numbers = array.array("d")
     for number, line in lines:
-        if not form.fullmatch(text := line.lower()):
+        try:
+            values = [*map(float, line.lower().replace("d", "e").split())]  # Fortran writes 1D-3
+        except ValueError:
+            values = []
+        if len(values) != len(names):
             raise ValueError(f"line {number}: expected {' '.join(names)!r}, not {line[:80]!r}")
-        numbers.extend(map(float, text.replace("d", "e").split()))
+        numbers.fromlist(values)
     return np.asarray(numbers).reshape(-1, len(names))
 
 

@@ -86,6 +86,7 @@ def test_npy_of_any_real_type_and_order(tmp_path):
             for entry in ("2 2 5,5", "2 2 5 5", "2 2 5\0.5", "2 2 5.0-101", "2 2", "2;2;5")
         ),
         (MARKET.replace("real", "pattern"), "line 4: expected 'row column', not '1 1 4'"),
+        (MARKET.replace("3 3 5", "3,3,5"), "its header is .*, '3,3,5'"),
         (MARKET.replace("real", "complex"), "real numbers"),
         (MARKET.replace("symmetric", "skew-symmetric"), "skew-symmetric"),
         (MARKET.replace("1 1 4", "0 0 4"), r"\(0, 0\), but they count from 1 to 3"),
