@@ -86,7 +86,7 @@ def replacing(path: Path) -> Iterator[sqlite3.Connection]:
 
     Any other file there is refused.
     """
-    real = path.resolve()
+    real = Path(os.path.realpath(path))
     partial = real.with_name(f".{real.name}.{os.getpid()}.partial")
     try:
         if not real.parent.is_dir():
@@ -115,6 +115,8 @@ def _size(path: Path) -> int:
     if path.is_dir():
         raise ProfileError(f"{path}: a folder, not a Stardial profile")
     size = path.stat().st_size
+    if not path.is_file():
+        raise ProfileError(f"{path}: a pipe or a device, not a Stardial profile")
     if 0 < size < _SMALLEST_PAGE:  # SQLite would take a file of one byte for an empty one
         raise ProfileError(f"{path}: not a Stardial profile, or one truncated to {size} bytes")
     return size

@@ -1,5 +1,6 @@
 """Makes one profile of the runs in several."""
 
+import os
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ def merge(paths: Sequence[Path], output: Path) -> None:
             for run, until, *identity in source.execute(runs):
                 if until > chosen.get(tuple(identity), (-1,))[0]:
                     chosen[tuple(identity)] = until, path, run
-        if output.exists() and output.samefile(path):
+        if os.path.exists(output) and output.samefile(path):
             raise ProfileError(f"{output}: that is one of the profiles to merge")
 
     stems = [path.stem for path in set(paths)]

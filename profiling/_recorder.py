@@ -128,6 +128,8 @@ class Recorder:
         self._hurry.set()
         if self._thread.is_alive():
             self._thread.join()
+        elif self._thread.ident is None:  # it could not be started
+            self._release()
 
     def _serve(self) -> None:
         last, due = False, time.monotonic() + _EVERY
@@ -140,6 +142,9 @@ class Recorder:
                 self._flush(turns, last)
             self._written.set()
             due = began + _EVERY
+        self._release()
+
+    def _release(self) -> None:
         with _no_fork:
             _recorders.discard(self)
             self._sink.release()

@@ -285,8 +285,9 @@ class Graph:
         self.lock, self._is_mine = lock, lock._is_owned
 
     def _mark_cancelled(self, job: Job) -> None:
-        error = CancelledError(f"task {job.name!r} was cancelled")
-        job.error, job.poison = error, Poison(job.name, error, cancelled=True)
+        """In a runtime that has broken down, it fails of that instead."""
+        error = self.broken or CancelledError(f"task {job.name!r} was cancelled")
+        job.error, job.poison = error, Poison(job.name, error, cancelled=self.broken is None)
         self._any_poison = True
         self._announce(job)
 

@@ -15,33 +15,20 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self, TypeVar
 
-import attrs
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from stardial import _settings, _stats
-from stardial._binding import Binder
-from stardial._crew import Crew, describe_workers
+from stardial import _plant, _settings, _stats
 from stardial._data import ON_HOST, Data
-from stardial._dispatch import Dispatcher
 from stardial._executor import Executor
-from stardial._graph import Graph
 from stardial._handle import Handle
-from stardial._mover import Movers
-from stardial._scheduling import choice
 from stardial._scheduling.scheduler import Scheduler
-from stardial._sleepers import Sleepers
-from stardial._store import Store
-from stardial._task import Engine, Task
-from stardial._tracing import Tracer
-from stardial._waits import Waits
-from stardial.profiling import ProfileError, Profiler, _current, _machine
+from stardial._task import Task
+from stardial.profiling import ProfileError, Profiler, _current
 from stardial.profiling._errors import DeadlockError, StardialError
-from stardial.profiling._interrupts import alone
-from stardial.profiling._profiler import Books
 from stardial.profiling._progress import ProgressBar
 from stardial.profiling._recorder import Recorder
-from stardial.workers import Worker, _discovery
+from stardial.workers import Worker
 from stardial.workers._device import Order
 
 T = TypeVar("T")
@@ -104,61 +91,25 @@ class Runtime:
         clock = time.monotonic_ns if clock is None else clock
         if not isinstance(clock(), int):
             raise TypeError("clock must return integer nanoseconds, as time.monotonic_ns does")
-        self._recorder = recorder = self._open_recorder(settings.trace, trace is not None)
-        devices = _discovery.open_devices(settings.ncuda, clock)
-        ncpu = settings.ncpu
-        if ncpu is None:
-            ncpu = max(1, _machine.core_count() - len(devices))
-        if not (ncpu or devices):
-            raise ValueError("a runtime needs a worker, but ncpu is 0 and no GPU is used")
-
+        recorder = self._open_recorder(settings.trace, trace is not None)
+        self._plant = plant = _plant.start(settings, clock, recorder)
+        self._engine, self._graph = plant.engine, plant.engine.graph
+        self._books, self._store = plant.books, plant.store
+        self._bind = plant.binder.bind
+        self._submit = plant.engine.dispatcher.submit_when_there_is_room
+        self._profiler = Profiler(plant.books)
         self._summaries = settings.summaries
-        self._books = books = Books(ncpu, len(devices), clock, settings.profiling)
-        self._profiler = Profiler(books)
-        settings = attrs.evolve(
-            settings, sched=(sched := settings.sched or choice.default(len(devices)))
-        )
-        sleepers, self._movers = Sleepers(len(books.workers)), Movers(ncpu)
-        self._workers = workers = describe_workers(books)
-        names = [device.name for device in devices]
-        scheduler, self._models = choice.make(sched, workers, names, books, sleepers, self._movers)
-        self._graph = graph = Graph(scheduler, sleepers, books)
-        graph.counted = settings.counters
-        dispatcher = Dispatcher(graph, scheduler, sleepers, clock, settings.max_submitted)
-        self._submit = dispatcher.submit_when_there_is_room
-        self._engine = Engine(graph, dispatcher, Waits(graph, dispatcher))
-        self._crew = Crew(settings, workers, devices, books, dispatcher, sleepers, recorder)
-        self._store = Store(*self._engine, tuple(self._crew.memories))
-        memories = self._crew.memories
-        self._bind = Binder(self._engine, self._store, ncpu, memories, self._models).bind
         self._unnamed = itertools.count()
-        self._stopping = threading.Lock()
-        self._stopped = False
-        self._child_exit: Any = None
-        try:
-            self._store.start(len(workers), ticks=sched == "dmda" and len(devices) + bool(ncpu) > 1)
-            for memory in memories:
-                memory.copied = None if self._models is None else self._models.copied
-            if sched == "dmda":
-                self._movers.start(memories, graph.lock)
-            self._crew.start()
-            if recorder is not None:
-                graph.listener = Tracer(recorder, books, graph.next_number)
-                recorder.start(books, names, settings.recorded())
-        except BaseException:
-            self._summaries = {}
-            self._stop()
-            raise
-        _current.make_newest(books)
+        _current.make_newest(plant.books)
         _live[self] = None
+        self._child_exit = _at_child_exit(self._at_exit)
         # Registered after the GPUs were opened, so that it runs before Numba's own clean-up.
         atexit.register(self._at_exit)
-        self._child_exit = _at_child_exit(self._at_exit)
 
     @property
     def workers(self) -> tuple[Worker, ...]:
         """The CPU workers, then the CUDA workers. A worker's `id` is its place here."""
-        return self._workers
+        return self._plant.workers
 
     @property
     def profiler(self) -> Profiler:
@@ -222,7 +173,7 @@ class Runtime:
         Raises as `wait_all` does, or `DataLostError` for an array that stays stale. With
         `cancel_pending`, unstarted tasks are cancelled first.
         """
-        was_running = not self._stopped
+        was_running = not self._plant.stopped
         self._close(cancel_pending)
         self._raise_first_failure()
         if was_running and (trouble := self._graph.broken or self._store.loss):
@@ -279,30 +230,12 @@ class Runtime:
                 raise
         finally:
             graph.cancelling = False
-        self._stop()
-
-    def _stop(self) -> None:
-        """Each step is safe to repeat, so a shutdown that Ctrl-C cut short can be finished."""
-        with alone(), self._stopping:
-            if self._stopped:
-                return
-            self._crew.stop()
-            self._movers.stop()
-            self._store.stop()
-            self._crew.release_devices()
-            self._books.close()
-            self._crew.probes.stop()  # its last samples may take a while, which is no worker's time
-            if self._recorder is not None:
-                self._graph.listener = None
-                self._recorder.close()
-            if self._models is not None:
-                self._models.save()
-            self._stopped = True
+        if self._plant.stop():
             _live.pop(self, None)
             atexit.unregister(self._at_exit)
             if self._child_exit is not None:
                 self._child_exit.cancel()
-        _stats.write_summaries(self._profiler, self._summaries)
+            _stats.write_summaries(self._profiler, self._summaries)
 
     def _raise_first_failure(self) -> None:
         with self._graph.locked():
@@ -351,8 +284,7 @@ def _disown_after_fork() -> None:
     """A child has none of the threads, so it must neither submit nor wait for them at exit."""
     for runtime in _live:
         atexit.unregister(runtime._at_exit)
-        runtime._graph.abandon("the runtime belongs to the parent process; create one in the child")
-        runtime._stopped = runtime._books.closed = True
+        runtime._plant.abandon()
     _live.clear()
     _current.make_newest(None)
 

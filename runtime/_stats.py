@@ -3,9 +3,9 @@
 import logging
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 from stardial.profiling import Profiler
+from stardial.profiling._environment import as_path
 
 _log = logging.getLogger("stardial")
 
@@ -16,7 +16,7 @@ def write_summaries(profiler: Profiler, wanted: Mapping[str, str | None]) -> Non
         if path is not None:
             try:
                 # Appended, as StarPU does: both summaries and several runs can share a file.
-                with Path(path).expanduser().open("a", encoding="utf-8") as file:
+                with as_path(path).open("a", encoding="utf-8") as file:
                     file.write(text)
                 continue
             except OSError as error:

@@ -168,7 +168,7 @@ def test_each_refusal_has_its_own_cure(pmu, refusal, cure):
 
 @pytest.mark.parametrize(
     ("name", "event"),
-    [("PAPI_L1_DCM", (3, 0x10000)), ("llc-store-misses", (3, 0x10102)), ("r1A8", (4, 0x1A8))],
+    [("PAPI_L1_DCM", (3, 0x10000)), ("llc-store-misses", (3, 0x10102)), ("R1A8", (4, 0x1A8))],
 )
 def test_codes_are_those_of_the_kernels_header(name, event):
     assert events.find(name) == event

@@ -239,11 +239,11 @@ def test_a_write_acquire_that_fails_halfway_leaves_one_truth(gpu_runtime):
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_write_acquire_does_not_keep_its_room_on_the_card(gpu_runtime, fails):
     with gpu_runtime(limit_cuda_mem=1) as rt:
-        x, other = (rt.register(np.zeros((200, 400))) for _ in range(2))
+        x, other = rt.register(np.zeros((2, 4))), rt.empty(1 << 20, np.uint8)
         rt.submit(gpu(add), x, 1)
         with contextlib.suppress(KeyError), x.acquire(sd.W) as host:
             host[...] = 5
-            rt.submit(gpu(add), other, 1).result()
+            rt.submit(sd.codelet(sd.W, where="cuda")(id), other).result()
             assert (host == 5).all()
             if fails:
                 raise KeyError

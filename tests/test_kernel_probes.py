@@ -265,7 +265,7 @@ def test_bad_arguments(monkeypatch):
         sd.Runtime(1, 0, probe_share=5)
     monkeypatch.setenv("STARDIAL_PROBE_SHARE", "25 %")
     with sd.Runtime(1, 0) as rt:
-        assert rt._crew._settings.probe_share == 0.25
+        assert rt._plant.crew._settings.probe_share == 0.25
     monkeypatch.setenv("STARDIAL_STALL_PERIOD", "100")
     with pytest.raises(ValueError, match="STARDIAL_STALL_PERIOD must be"):
         sd.Runtime(1, 0)
@@ -336,7 +336,7 @@ def test_an_agent_switches_metrics_on_off_and_on(gpu, tmp_path, monkeypatch, var
         def after(orders, metrics):
             (tmp_path / "new").write_text(orders)
             (tmp_path / "new").replace(tmp_path / "orders")
-            eventually(lambda: len(rt._crew._live.metrics) == metrics)
+            eventually(lambda: len(rt._plant.crew._live.metrics) == metrics)
             return rt.submit(body).result(), take_measurements(tmp_path)
 
         assert (rt.submit(body).result(), gpu.attached) == (None, False)

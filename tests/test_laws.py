@@ -346,7 +346,7 @@ def test_laws_7_and_8_through_a_runtime(clock):
     with runtime_on([device], ncpu=0, preemption="on") as rt:
         device.uploads.enqueue(copying)
         task = rt.submit(body, rt.register(np.zeros(8)))
-        eventually(lambda: rt._crew.threads[0]._flights)
+        eventually(lambda: rt._plant.crew.threads[0]._flights)
         await_sleep(rt)
         clock.advance(10)
         copying.open()

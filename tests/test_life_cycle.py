@@ -14,7 +14,7 @@ import weakref
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
-from support import PATIENCE, Gate, add, await_sleep, eventually, fail, python
+from support import PATIENCE, Gate, add, await_sleep, eventually, fail, python, total
 
 import stardial as sd
 from stardial import _runtime
@@ -183,12 +183,13 @@ def test_a_thread_that_dies_makes_waits_raise_and_data_still_goes_home(thread, c
     await_sleep(rt)
     rt.submit(on_gpu, y, kernel)
     kernel.await_entry()
-    eventually(lambda: rt._crew.threads[1]._asleep)
+    eventually(lambda: rt._plant.crew.threads[1]._asleep)
     doomed = True
     with pytest.raises(sd.StardialError, match=f"{thread} died of MemoryError"):  # noqa: PT012
         rt.submit(add, y.partition(1)[0])
         kernel.open()
         rt.wait_all()
+        rt.submit(on_gpu, x, id).result()
     for call in (lambda: rt.submit(int), rt.shutdown):
         with pytest.raises(sd.StardialError, match="has broken down"):
             call()

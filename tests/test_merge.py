@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import shutil
 import sqlite3
 
@@ -67,3 +68,11 @@ def test_processes_of_one_host_share_a_clock(tmp_path):
     merged = merge(tmp_path / "both", tmp_path / "b", tmp_path / "a")
     assert merged.tasks[1].end_time < merged.tasks[0].submit_time
     assert [run["clock_error_ns"] for run in merged.report()["runs"]] == [0, 0]
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to(path)])
+def test_an_output_that_is_no_file_is_left_alone(tmp_path, capsys, make):
+    make(output := tmp_path / "out")
+    before = output.lstat().st_mode
+    assert main(["merge", str(FIXTURE), "-o", str(output)]) == 2
+    assert (output.lstat().st_mode, capsys.readouterr().err.count("\n")) == (before, 1)

@@ -139,7 +139,7 @@ def blocked_gpu(rt):
     gate = Gate()
     for _ in range(4):
         rt.submit(sd.codelet(where="cuda")(lambda: sd.current_stream().enqueue(gate)))
-    eventually(lambda: len(rt._crew.threads[-1]._flights) == 4)
+    eventually(lambda: len(rt._plant.crew.threads[-1]._flights) == 4)
     return gate
 
 

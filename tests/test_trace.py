@@ -180,7 +180,7 @@ def test_a_producer_is_held_back_for_the_writer(path, monkeypatch):
     with sd.Runtime(ncpu=1, ncuda=0, trace=path) as rt:
         for _ in range(2000):
             rt.submit(int).result()
-            assert len(rt._recorder.tables.plain_tasks.values) < 2000 + 300 * 18
+            assert len(rt._plant._recorder.tables.plain_tasks.values) < 2000 + 300 * 18
     assert len(profiling.load(path).tasks) == 2000
 
 

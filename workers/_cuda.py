@@ -81,6 +81,7 @@ class CudaWorker(WorkerThread[J]):
         )
 
     def start(self) -> None:
+        self._watch.start()
         self._lander.start()
         super().start()
 

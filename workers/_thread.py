@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import traceback
 from queue import SimpleQueue
 from typing import Any, Generic
 
@@ -83,5 +84,6 @@ class WorkerThread(Generic[J]):
         except BaseException as error:
             if job.name not in self._bad_flops:
                 self._bad_flops.add(job.name)
-                _log.warning("stardial: the flops of %r are not counted: %r", job.name, error)
+                cause = traceback.format_exception_only(error)[0].strip()
+                _log.warning("stardial: the flops of %r are not counted: %s", job.name, cause)
             return 0.0

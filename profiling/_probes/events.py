@@ -89,7 +89,7 @@ def find(name: str) -> Event:
     known = {spelling.lower(): spelling for spelling in EVENTS}
     if name.lower() in known:
         return EVENTS[known[name.lower()]]
-    if re.fullmatch("r[0-9a-fA-F]{1,16}", name):
+    if re.fullmatch("r[0-9a-f]{1,16}", name.lower()):
         return Event(RAW, int(name[1:], 16))
     if _PARTICULAR.fullmatch(name.lower()):
         raise ProbeUnavailable(

@@ -76,8 +76,11 @@ class PreemptionWatch:
             account.unwatched = probes
         else:
             self._probes = probes
-            self._keeper.start()
             self._prepare()
+
+    def start(self) -> None:
+        if not self._account.unwatched:
+            self._keeper.start()
 
     def open(self, after: Any) -> None:
         """A body is about to run; its work cannot start before the event `after`, if any."""

@@ -29,7 +29,7 @@ def runtime(num_workers: int | None) -> Iterator[Runtime]:
         holder = object()
         if len(kept.workers) > 1:
             _blas.limit(holder)
-        _blas.restore(kept._crew)
+        _blas.restore(kept._plant.crew)
     try:
         yield kept
     finally:
