@@ -16,7 +16,7 @@ from setuptools import Distribution, setup
 from setuptools.command.build_py import build_py
 
 HOT = """
-    _binding _coherence _data _dispatch _graph _mover _nodes _sleepers _tracing
+    _binding _coherence _data _device_memory _dispatch _graph _mover _nodes _sleepers _tracing
     _scheduling/dmda _scheduling/estimates _scheduling/models _scheduling/policy _scheduling/queues
     _scheduling/custom
     profiling/_account profiling/_device_account profiling/_state_log

@@ -104,9 +104,8 @@ def graphs(largest):
                 min(per_task(shape, n, fails) for _ in range(2)) for n in (size // 10, size)
             )
             root = "fails" if fails else "succeeds"
-            print(
-                f"{shape.__name__:18}{root:10}{size:10,}{small:10.1f}{large:8.1f}{large / small:8.2f}"
-            )
+            case = f"{shape.__name__:18}{root:10}{size:10,}"
+            print(f"{case}{small:10.1f}{large:8.1f}{large / small:8.2f}")
 
 
 def main():

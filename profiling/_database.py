@@ -91,7 +91,7 @@ def replacing(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         if not real.parent.is_dir():
             raise ProfileError(f"{path}: there is no folder {path.parent}")
-        if path.exists() and _size(path):
+        if os.path.lexists(real) and _size(path):
             with reading(path):
                 pass
         connection = open_for_writing(partial)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from stardial._codelet import CPU, CUDA_KINDS, Codelet, name_of
-from stardial._coherence import DeviceMemory
 from stardial._data import Data
+from stardial._device_memory import DeviceMemory
 from stardial._errors import NoWorkerError
 from stardial._handle import Handle, refuse_if_read_only
 from stardial._modes import WRITES

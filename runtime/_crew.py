@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stardial import _coherence
-from stardial._coherence import DeviceMemory
+from stardial._device_memory import DeviceMemory
 from stardial._dispatch import Dispatcher
 from stardial._nodes import Job
 from stardial._settings import Settings

@@ -13,8 +13,8 @@ from heapq import heappop, heappush
 from queue import Empty, SimpleQueue
 from typing import Any, Final
 
-from stardial._coherence import DeviceMemory
 from stardial._data import ON_HOST, Data
+from stardial._device_memory import DeviceMemory
 from stardial._modes import READS, WRITES
 from stardial._nodes import READY, Chore, Job, Node
 from stardial.profiling import _machine

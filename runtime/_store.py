@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from queue import Empty
 
 from stardial import _coherence, _partition
-from stardial._coherence import DeviceMemory
 from stardial._data import Data
+from stardial._device_memory import DeviceMemory
 from stardial._dispatch import Dispatcher
 from stardial._errors import DataLostError, ShutDownError
 from stardial._graph import Graph

@@ -1,5 +1,6 @@
 """Small tools for tests that must not depend on timing."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 from pathlib import Path
 
 import stardial as sd
+from stardial import _runtime
 from stardial.profiling._states import SLEEPING
 
 ROOT = Path(__file__).parent.parent
@@ -78,6 +80,11 @@ def traffic(rt, src=0, dst=1):
     """(bytes, copies) on a bus since the last call."""
     info = rt.profiler.bus_get_info(rt.profiler.bus_get_id(src, dst))
     return info.transferred_bytes, info.transfer_count
+
+
+def leftovers():
+    gc.collect()
+    return threading.active_count(), len(os.listdir("/proc/self/fd")), len(_runtime._live)
 
 
 def python(*arguments, cwd=None, **environment):

@@ -175,6 +175,14 @@ def test_data_larger_than_the_card(gpu_runtime):
             rt.submit(gpu(touch), x)
 
 
+def test_data_larger_than_any_card(gpu_runtime):
+    with gpu_runtime() as rt:
+        x = rt.register(np.broadcast_to(np.uint8(0), (1 << 44,)))
+        assert rt.submit(look, x).result() is None
+        with pytest.raises(sd.NoWorkerError, match=r"17,592,186,044,416 bytes, and CUDA 0 holds"):
+            rt.submit(gpu(look), x)
+
+
 def test_python_objects_stay_on_the_host(gpu_runtime):
     with gpu_runtime() as rt:
         x = rt.register(np.array([{}, []], object))

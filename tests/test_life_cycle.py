@@ -3,9 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import gc
 import itertools
-import os
 import sys
 import threading
 import time
@@ -14,10 +12,9 @@ import weakref
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
-from support import PATIENCE, Gate, add, await_sleep, eventually, fail, python, total
+from support import PATIENCE, Gate, add, await_sleep, eventually, fail, leftovers, python, total
 
 import stardial as sd
-from stardial import _runtime
 
 
 def test_after_shutdown():
@@ -229,11 +226,6 @@ def test_each_task_that_was_accepted_runs_while_threads_submit_through_a_shutdow
         for closer in [pool.submit(rt.shutdown) for _ in range(2)]:
             closer.result(PATIENCE)
     assert x.get() == sum(producer.result() for producer in producers)
-
-
-def leftovers():
-    gc.collect()
-    return threading.active_count(), len(os.listdir("/proc/self/fd")), len(_runtime._live)
 
 
 @pytest.mark.parametrize(("count", "everything"), [(1000, False), (30, True)])

@@ -98,7 +98,7 @@ def test_a_log_that_is_cut_short_prints_what_it_has(spinner, capsys, how, status
     spinner.script = slices(2)
     if status:
         spinner.on_poll = lambda: signal.raise_signal(signal.SIGINT)
-    assert main(["preemption", str(10**30), "--timeout", "99" if status else "0"]) == status
+    assert main(["preemption", str(10**18), "--timeout", "99" if status else "0"]) == status
     out, err = capsys.readouterr()
     assert (out.count("\n"), f"{how} after 2 of" in err) == (2, True)
 

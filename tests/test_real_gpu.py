@@ -218,11 +218,6 @@ def test_the_sentinel_does_not_run_while_the_worker_is_idle_or_on_the_host(watch
     assert not sentinel._running
 
 
-def test_a_fault_fails_its_tasks_and_cpu_work_goes_on():
-    done = python(ROOT / "tests" / "programs" / "fault.py", **VISIBLE)
-    assert (done.returncode, done.stdout) == (0, "survived\n"), done.stderr
-
-
 @pytest.mark.parametrize("ncpu", ["0", "4"])
 def test_the_cholesky_example(ncpu):
     done = python(ROOT / "examples" / "cholesky.py", "--size", 1500, STARDIAL_NCPU=ncpu, **VISIBLE)

@@ -228,6 +228,33 @@ def test_ctrl_c_anywhere_leaves_a_call_made_or_not_made(act, sched, tmp_path):
     assert sd.profiling.load(tmp_path / "run.stardial").report()["task_count"]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("act", ["get", "unregister", "register"])
+def test_ctrl_c_anywhere_with_a_real_gpu(act):
+    with sd.Runtime(ncpu=2, ncuda=1, profiling=True) as rt:
+        assert play(rt, act, lambda scene: ctrl_c()) > 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("pinned", [False, True])
+def test_ctrl_c_anywhere_in_a_large_download_and_nothing_lands_later(pinned):
+    size = 3 << 19  # three pieces, for three threads
+    host = np.zeros((3, size // 3)) if pinned else np.frombuffer(bytearray(8 * size)).reshape(3, -1)
+    with sd.Runtime(ncpu=1, ncuda=1, profiling=True) as rt:
+        x, place, reached = rt.register(host), 0, True
+        while reached:
+            place += 1
+            rt.submit(gpu(add), x, 1).result(PATIENCE)
+            reached = at_place(place, ctrl_c, x.get)
+            with x.acquire(sd.RW if place % 2 else sd.W) as now:
+                assert place % 2 == 0 or (now == place).all()
+                now[...] = -1
+            with x.acquire() as now:
+                assert (now == -1).all()
+                now[...] = place
+    assert place > 3
+
+
 @pytest.mark.parametrize("sched", ["lws", Fifo])
 def test_ctrl_c_anywhere_in_the_other_schedulers(sched):
     for place in itertools.count(1):

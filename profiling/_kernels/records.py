@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -73,20 +73,20 @@ class KernelStalls:
         known = [attrs.evolve(pc, pc=None, function=self.name) for pc in self.pcs if pc.line]
         return _joined(known)
 
-    @classmethod
-    def of(cls, parts: Sequence[Self]) -> Self:
-        """One for several of the same kernel and period."""
-        return attrs.evolve(
-            parts[0],
-            launches=sum(part.launches for part in parts),
-            total_samples=sum(part.total_samples for part in parts),
-            dropped_samples=sum(part.dropped_samples for part in parts),
-            pcs=_joined(pc for part in parts for pc in part.pcs),
-        )
-
     def __repr__(self) -> str:
         top = "".join(f", most in {stall.reason}" for stall in self.stalls[:1])
         return f"<KernelStalls {names.short(self.name)!r}: {self.total_samples:,} samples{top}>"
+
+
+def combined(parts: Sequence[KernelStalls]) -> KernelStalls:
+    """One for several of the same kernel and period."""
+    return attrs.evolve(
+        parts[0],
+        launches=sum(part.launches for part in parts),
+        total_samples=sum(part.total_samples for part in parts),
+        dropped_samples=sum(part.dropped_samples for part in parts),
+        pcs=_joined(pc for part in parts for pc in part.pcs),
+    )
 
 
 def _summed(sites: Iterable[Site]) -> tuple[Stall, ...]:

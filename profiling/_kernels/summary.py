@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stardial.profiling._kernels import figures, names
-from stardial.profiling._kernels.records import KernelStalls, Launch, Site, Stall
+from stardial.profiling._kernels.records import KernelStalls, Launch, Site, Stall, combined
 
 Source = Mapping[str, Mapping[int, str]]
 """Lines of text, by file and number."""
@@ -47,11 +47,11 @@ class Kernel:
             parts = self._stalls[launch.stalls.period]
             parts.append(launch.stalls)
             if len(parts) > _JOIN_EVERY:
-                parts[:] = [KernelStalls.of(parts)]
+                parts[:] = [combined(parts)]
 
     def stalls(self) -> list[KernelStalls]:
         """One for each period."""
-        return [KernelStalls.of(parts[:]) for parts in list(self._stalls.values()) if parts]
+        return [combined(parts[:]) for parts in list(self._stalls.values()) if parts]
 
     def entry(self, source: Source) -> dict[str, Any]:
         means = {name: total / max(1, self._weights[name]) for name, total in self._sums.items()}

@@ -23,6 +23,9 @@ def write(x, index):
 
 
 on_gpu = write.options(where="cuda")
+unaware = sd.Runtime(ncpu=1, ncuda=1)
+unread = unaware.register(np.zeros(4), name="unread")
+unaware.submit(on_gpu, unread, 0).result()
 with sd.Runtime(ncpu=1, ncuda=1, profiling=True, preemption="on") as rt:
     only_there, target, at_home = (rt.register(np.zeros(4)) for _ in range(3))
     rt.submit(on_gpu, only_there, 0).result()
@@ -34,4 +37,8 @@ with sd.Runtime(ncpu=1, ncuda=1, profiling=True, preemption="on") as rt:
         rt.submit(on_gpu, rt.register(np.zeros(4)), 0).result()
     rt.submit(write, at_home, 2)
     assert at_home.get().tolist() == [0, 0, 1, 0]
+with pytest.raises(sd.DataLostError, match="unread"):
+    unaware.shutdown()
+with sd.Runtime(ncpu=1) as later:
+    assert [worker.kind for worker in later.workers] == ["cpu"]
 print("survived")
