@@ -32,7 +32,7 @@ class Poison:
 
 def brief(error: BaseException) -> str:
     # This runs under the graph's lock, where a user's __str__ must not: it could raise, or block.
-    arguments = BaseException.args.__get__(error)  # type: ignore[attr-defined]
+    arguments = vars(BaseException)["args"].__get__(error)
     text = next((arg for arg in arguments if type(arg) is str), "")
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 

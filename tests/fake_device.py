@@ -180,8 +180,12 @@ class FakeDevice:
     def download(self, block, host, order):
         self.downloaded.append(host.nbytes)
         start = self.downloads.mark()
-        self.downloads.enqueue(np.copyto, host, self.view(block, host, order))
-        return self.wait(start), self.wait(self.downloads.mark())
+        try:
+            self.downloads.enqueue(np.copyto, host, self.view(block, host, order))
+            return self.wait(start), self.wait(self.downloads.mark())
+        except KeyboardInterrupt:
+            self.downloads.mark().passed.wait()  # as on a real one, no copy lands later
+            raise
 
     write_back = download
 

@@ -19,6 +19,7 @@ from kernels import add, cpu, gpu
 from support import PATIENCE, Gate, eventually, fail, occupy, python, total
 
 import stardial as sd
+from stardial import _graph
 
 
 class Rearm:
@@ -283,7 +284,8 @@ def test_a_handler_that_calls_the_runtime_is_served_or_refused(act):
 
     with runtime_on([FakeDevice()], ncpu=2) as rt:
         play(rt, act, checkpoint)
-    assert outcomes == {"served", "refused"}
+    is_compiled = not _graph.__file__.endswith(".py")  # such code has no place for a handler
+    assert outcomes == {"served", "refused"} or (is_compiled and outcomes == {"served"})
 
 
 def test_ctrl_c_anywhere_in_shutdown_loses_nothing():
