@@ -5,6 +5,7 @@ read of an account is checked against the nine laws, by their numbers in docs/ac
 """
 
 import contextlib
+import sys
 import time
 from concurrent.futures import CancelledError
 from types import NoneType
@@ -220,6 +221,15 @@ class Program(RuleBasedStateMachine):
                 books.buses[bus].lifetime().transferred_bytes for bus in ((0, node), (node, 0))
             ]
             assert moved == [sum(device.uploaded), sum(device.downloaded)]  # law 9
+
+
+@pytest.fixture(autouse=True)
+def threads_switch_often():
+    """Or a thread would hardly ever lose the GIL where a lock is missing."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(usual)
 
 
 def run(sched, width, examples, real=False):
