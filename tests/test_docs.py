@@ -1,13 +1,25 @@
 import re
+import shlex
 
 import pytest
-from support import ROOT
+from support import ROOT, python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).splitlines()
+    return [shlex.split(line, comments=True) for line in lines if line.startswith("stardial ")]
+
+
 SNIPPETS = [
     pytest.param(code, id=f"{page.name}-{number}")
     for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    for number, code in enumerate(blocks(page, "python"))
 ]
 
 
@@ -18,7 +30,25 @@ def test_a_snippet_runs_and_its_assertions_hold(code, tmp_path, monkeypatch, cap
     assert "ERROR" not in caplog.text
 
 
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_a_pages_commands_run_in_turn(page, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for code in blocks(page, "python"):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            (tmp_path / named[1]).write_text(code)
+    for command in commands(page):
+        done = python("-m", *command, cwd=tmp_path)
+        assert done.returncode == 0, (command, done.stderr)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)

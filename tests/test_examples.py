@@ -121,3 +121,8 @@ def test_the_benchmarks_run_and_name_what_they_skip(tmp_path):
     assert all(overhead.on_stardial(pattern, tasks=128) > 0 for pattern in overhead.PATTERNS)
     done = python(ROOT / "benchmarks" / "run.py", "placement", "--save", tmp_path / "saved")
     assert done.stdout.count("there is no GPU |") == done.stdout.count("skipped") == 2, done.stderr
+
+
+def test_the_load_benchmark_runs_and_its_counts_are_exact():
+    done = python(ROOT / "benchmarks" / "load.py", "--tasks", 20_000)
+    assert (done.returncode, done.stdout.count("\n")) == (0, 13), done.stderr

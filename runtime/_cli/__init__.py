@@ -12,12 +12,16 @@ from stardial._cli.common import complain
 from stardial.profiling._errors import StardialError
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("stardial", description="Where did the time go?")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for group in (profiles, probes, kernels, models, doctor):
         group.declare(commands)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
