@@ -13,12 +13,12 @@ and cannot disturb the summaries. The clock is read under the account's lock: re
 switch could carry an instant older than a read that overtook it, and a state would go negative.
 """
 
-import threading
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stardial.profiling._clock import Clock, Interval
+from stardial.profiling._locks import new_lock
 from stardial.profiling._probes import energy
 from stardial.profiling._readings import Drained, Lifetime, Totals
 from stardial.profiling._records import WorkerInfo
@@ -62,7 +62,7 @@ class WorkerAccount:
         self._no_cycles = "it is not counted; add {} to PROF_PAPI_EVENTS"
         self._counters: dict[str, Tally] = {}
         self._cycle_names: Mapping[str, str] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         # On a task's path these replace `with`, which is slow once compiled.
         self._acquire, self._release = self._lock.acquire, self._lock.release
         self._clock = clock

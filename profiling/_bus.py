@@ -1,9 +1,9 @@
 """A bus's account: the copies from one memory node to another."""
 
-import threading
 from typing import Any, NamedTuple
 
 from stardial.profiling._clock import Clock
+from stardial.profiling._locks import new_lock
 from stardial.profiling._records import BusInfo
 from stardial.profiling._tally import Tally
 from stardial.profiling._timespec import Timespec
@@ -37,7 +37,7 @@ class BusAccount:
             off if self.direct else "its copies pass through the host, and show on those buses",
             blank="no sample of the link has ended in this window",
         )
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._clock = clock
         self._nbytes = self._copies = self._busy = 0
         self._birth = self._baseline = _Reading(since, 0, 0, 0)

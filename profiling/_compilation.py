@@ -7,6 +7,7 @@ kernels, loading from the cache, and waiting while another thread compiles.
 import threading
 
 from stardial.profiling._account import WorkerAccount
+from stardial.profiling._locks import new_lock
 
 
 class _Thread(threading.local):
@@ -14,7 +15,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_lock = threading.Lock()
+_lock = new_lock()
 _listening = False
 
 

@@ -6,6 +6,10 @@ of a loop's body; never between two plain assignments. The handler may do one of
 - It raises, as for Ctrl-C. So each change that a user's thread makes to shared state is written to
   be *repeatable*: started again from the top, wherever it was cut, it ends as if it had run once.
 - It calls Stardial. If the interrupted call holds a lock, that could never end, so it is refused.
+
+Two flaws of Python itself let a handler's exception skip a `with` or a `finally`. _locks.py mends
+one. The other, from 3.13, is at the end of a loop whose body ends in an `if`, or of a comprehension
+with one: so such a loop goes in a function of its own, and a test finds those that do not.
 """
 
 import threading
@@ -13,6 +17,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stardial.profiling._errors import DeadlockError
+from stardial.profiling._locks import new_rlock
 
 _MAX_ERRORS = 3  # then they come from the step itself, and not from a handler
 
@@ -37,7 +42,7 @@ def to_the_end(step: Callable[[], object]) -> None:
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.mark: Any = threading.RLock()  # a lock's `with` is in C, so no handler can split it
+        self.mark: Any = new_rlock()  # no handler can split a lock's `with`
 
 
 _thread = _Thread()

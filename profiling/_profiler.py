@@ -3,7 +3,6 @@
 import itertools
 import operator
 import sys
-import threading
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ from stardial.profiling._bus import BusAccount
 from stardial.profiling._clock import Clock
 from stardial.profiling._device_account import DeviceAccount
 from stardial.profiling._interrupts import alone, to_the_end
+from stardial.profiling._locks import new_lock
 from stardial.profiling._probes.monitor import Complaints
 from stardial.profiling._records import BusInfo, WorkerInfo
 
@@ -35,7 +35,7 @@ class Books:
         self.workers = [*self.cpus, *self.gpus]
         pairs = itertools.permutations(range(ncuda + 1), 2)
         self.buses = {pair: BusAccount(*pair, ncuda, clock, self.origin) for pair in pairs}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def start(self, logged: bool) -> None:
         """`logged` keeps each worker's states in order, for a recorder to take."""

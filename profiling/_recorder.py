@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, Final, Self
 
 from stardial.profiling import _machine
+from stardial.profiling._locks import new_lock
 from stardial.profiling._profiler import Books
 from stardial.profiling._sinks import Batch, FileSink, Header, Sink
 from stardial.profiling._tables import Tables
@@ -48,7 +49,7 @@ class Recorder:
         self.known_texts: dict[str, int] = {}
         self._text_count = 0
         self._probes: dict[tuple[str, int], dict[str, Any]] = {}
-        self._text_lock = threading.Lock()
+        self._text_lock = new_lock()
         self._sink = sink
         self._failed = False
         self._closing = False

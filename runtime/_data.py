@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Any, Final
 
 from stardial._errors import DependencyError
+from stardial.profiling._errors import StardialError
+from stardial.profiling._locks import new_lock
 from stardial.workers._device import Array, Order
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class Data:
         """For `dmda`: the unfinished jobs that a GPU could run."""
 
         # Under `lock`.
-        self.lock = threading.Lock()
+        self.lock = new_lock()
         self.valid = valid
         """0 for data that was never written: any copy of it is as good as another."""
         self.replicas: dict[Any, Any] = {}
@@ -82,6 +83,10 @@ class Data:
         self.lost: BaseException | None = None
         self.loss_known = False
         """Whether a task or an acquire has failed for that."""
+
+    def refuse_if_unusable(self) -> None:
+        if self.unusable is not None:
+            raise StardialError(f"handle {self.name!r} {self.unusable}")
 
     def leaves(self) -> list[Data]:
         """The parts that hold its contents now."""

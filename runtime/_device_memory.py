@@ -21,6 +21,7 @@ from stardial._modes import READS, WRITES
 from stardial._nodes import Job
 from stardial.profiling._bus import HOST, BusAccount, node_name
 from stardial.profiling._interrupts import to_the_end
+from stardial.profiling._locks import new_lock
 from stardial.profiling._profiler import Books
 from stardial.profiling._recorder import Recorder
 from stardial.workers._device import Arrays, Device, Upload
@@ -66,7 +67,7 @@ class DeviceMemory:
         self._resident: OrderedDict[Data, Replica] = OrderedDict()
         self._in_flight = 0
         self._changes = 0
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._wants_room = False
         self._changed = threading.Condition(self._lock)
 

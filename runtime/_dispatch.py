@@ -176,7 +176,8 @@ class Dispatcher:
         with graph.locked():
             if jobs is None:
                 graph.cancelling = True
-            chosen = [node for node in graph.active if type(node) is Job] if jobs is None else jobs
+            nodes: list[Node] = list(graph.active if jobs is None else jobs)
+        chosen = [node for node in nodes if type(node) is Job]
         self._change(lambda: graph.cancel(chosen))
 
     def break_down(self, thread: str, cause: BaseException) -> None:

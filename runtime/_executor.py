@@ -2,7 +2,6 @@
 
 import concurrent.futures
 import contextlib
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
@@ -12,6 +11,7 @@ from stardial._errors import ShutDownError
 from stardial._nodes import Job
 from stardial._task import Engine, Task
 from stardial._waits import deadline_after
+from stardial.profiling._locks import new_rlock
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class Executor(concurrent.futures.Executor):
         self._max_workers = max(1, workers)  # Dask, among others, reads this of any pool
         self._engine = engine
         self._bind = bind
-        self._lock = threading.RLock()  # a signal handler may shut it down
+        self._lock = new_rlock()  # a signal handler may shut it down
         self._open = True
         self._pending: set[_TaskFuture[Any]] = set()
 

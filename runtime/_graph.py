@@ -17,7 +17,6 @@ thread may call is repeatable, as profiling/_interrupts.py describes.
 """
 
 import functools
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -45,6 +44,7 @@ from stardial._scheduling.policy import Policy
 from stardial._sleepers import Sleepers
 from stardial.profiling._errors import StardialError
 from stardial.profiling._interrupts import alone, reentered, to_the_end
+from stardial.profiling._locks import new_rlock
 from stardial.profiling._profiler import Books
 
 _BACKLOG: Final = 4096
@@ -134,8 +134,7 @@ class Graph:
             if self.closed is not None:
                 raise ShutDownError(f"cannot submit {job.name!r}: {self.closed}")
             for data in job.accesses:
-                if data.unusable is not None:
-                    raise StardialError(f"handle {data.name!r} {data.unusable}")
+                data.refuse_if_unusable()
             job.number = self.numbered = self.numbered + 1
             job.submitted = self.clock() if self._books.enabled else None
             if listener is not None and (job.accesses or job.inputs):
@@ -281,7 +280,7 @@ class Graph:
         return owed
 
     def _make_lock(self) -> None:
-        lock: Any = threading.RLock()  # never taken twice, but it knows its owner
+        lock: Any = new_rlock()  # never taken twice, but it knows its owner
         self.lock, self._is_mine = lock, lock._is_owned
 
     def _mark_cancelled(self, job: Job) -> None:

@@ -1,6 +1,5 @@
 """A runtime's parts: how they are put together, started and stopped."""
 
-import threading
 from collections.abc import Sequence
 
 import attrs
@@ -20,6 +19,7 @@ from stardial._waits import Waits
 from stardial.profiling import _machine
 from stardial.profiling._clock import Clock
 from stardial.profiling._interrupts import alone
+from stardial.profiling._locks import new_lock
 from stardial.profiling._profiler import Books
 from stardial.profiling._recorder import Recorder
 from stardial.workers import _discovery
@@ -54,7 +54,7 @@ class Plant:
         self._settings = settings = attrs.evolve(settings, sched=sched)
         self._recorder = recorder
         self._gpu_names = [device.name for device in devices]
-        self._stopping = threading.Lock()
+        self._stopping = new_lock()
         self.stopped = False
 
         self.books = books = Books(ncpu, len(devices), clock, settings.profiling)
@@ -109,5 +109,5 @@ class Plant:
         self.engine.graph.abandon(
             "the runtime belongs to the parent process; create one in the child"
         )
-        self._stopping = threading.Lock()
+        self._stopping = new_lock()
         self.stopped = self.books.closed = True

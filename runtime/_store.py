@@ -141,7 +141,7 @@ class Store:
 
         with self._graph.locked():
             self._refuse_if_closed(f"partition {data.name!r}")
-            _refuse_if_unusable(data)
+            data.refuse_if_unusable()
             self._graph.atomically(step)
 
     def unpartition(self, data: Data) -> None:
@@ -154,7 +154,7 @@ class Store:
 
         with self._graph.locked():
             if data.unusable != _PARTITIONED:
-                _refuse_if_unusable(data)
+                data.refuse_if_unusable()
                 raise StardialError(f"handle {data.name!r} is not partitioned")
             joins = list(_partition.joins(data))
             self._graph.atomically(step)
@@ -180,7 +180,7 @@ class Store:
 
         with self._graph.lock:
             for data in parts:
-                _refuse_if_unusable(data)
+                data.refuse_if_unusable()
             self._graph.atomically(step)
         self._waits.until_done(turn, timeout, f"handle {turn.label!r}")
 
@@ -270,8 +270,3 @@ class Store:
             with self._graph.lock:
                 if self._graph.closed is None and item.data in self._registry.entries:
                     self._retire(item)
-
-
-def _refuse_if_unusable(data: Data) -> None:
-    if data.unusable is not None:
-        raise StardialError(f"handle {data.name!r} {data.unusable}")

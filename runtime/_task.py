@@ -170,15 +170,17 @@ def as_completed(tasks: Iterable[Task[T]], timeout: float | None = None) -> Iter
 def _completions(left: dict[Node, Task[T]], deadline: float) -> Iterator[Task[T]]:
     bell = Bell()
     try:
-        for job in [
-            job for job, task in left.items() if not task._engine.waits.subscribe(job, bell)
-        ]:
-            yield left.pop(job)
-        if left:
-            block = next(iter(left.values()))._engine.waits.block
-            while left:
-                if (job := block(bell, left, deadline, f"{len(left)} more task(s)")) in left:
-                    yield left.pop(job)
+        yield from _as_they_ring(left, bell, deadline)
     finally:
         for job, task in left.items():
             task._engine.waits.unsubscribe(job, bell)
+
+
+def _as_they_ring(left: dict[Node, Task[T]], bell: Bell, deadline: float) -> Iterator[Task[T]]:
+    for job in [job for job, task in left.items() if not task._engine.waits.subscribe(job, bell)]:
+        yield left.pop(job)
+    if left:
+        block = next(iter(left.values()))._engine.waits.block
+        while left:
+            if (job := block(bell, left, deadline, f"{len(left)} more task(s)")) in left:
+                yield left.pop(job)

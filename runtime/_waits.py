@@ -72,7 +72,7 @@ class Waits:
     def unsubscribe(self, node: Node, bell: Bell) -> None:
         if bell in (node.bells or ()):
             with self._graph.lock:
-                node.bells = [other for other in node.bells or () if other is not bell] or None
+                node.bells = list(filter(lambda other: other is not bell, node.bells or ())) or None
 
     def block(
         self,
@@ -126,22 +126,13 @@ class Waits:
             me = self._waiter(thread)
             if not (me.holds or me.bit):
                 return
-            # A thread with a timeout will move again, so nobody is stuck behind it.
-            others = [
-                self._waiter(other)
-                for other, theirs in self._waiting.items()
-                if other != thread and not theirs.timed
-            ]
-            if not is_deadlocked(me, others, self._graph.active):
+            if not is_deadlocked(me, self._others(thread), self._graph.active):
                 return
             # Gone before unlocking: one thread's error is enough to free the rest.
             del self._waiting[thread]
-            acquired = [
-                repr(data.name)
-                for node in me.holds
-                if type(node) is Acquire
-                for data in node.accesses
-            ]
+        acquired = [
+            repr(data.name) for node in me.holds if type(node) is Acquire for data in node.accesses
+        ]
         if acquired:
             cause = f"it is held up by this thread's own acquire of {', '.join(acquired)}"
         else:
@@ -151,6 +142,14 @@ class Waits:
             )
         error = TimedDeadlockError if wait.timed else DeadlockError
         raise error(f"the wait for {what} can never end: {cause}")
+
+    def _others(self, thread: int) -> list[Waiter]:
+        """A thread with a timeout will move again, so nobody is stuck behind it."""
+        return [
+            self._waiter(other)
+            for other, wait in self._waiting.items()
+            if other != thread and not wait.timed
+        ]
 
     def _waiter(self, thread: int) -> Waiter:
         holds = [node for node, holder in self._graph.held.items() if holder == thread]

@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import dis
 import functools
 import gc
 import itertools
@@ -16,7 +17,7 @@ import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
 from kernels import add, cpu, gpu
-from support import PATIENCE, Gate, eventually, fail, occupy, python, total
+from support import PATIENCE, ROOT, Gate, eventually, fail, occupy, python, total
 
 import stardial as sd
 from stardial import _graph
@@ -227,6 +228,35 @@ def test_ctrl_c_anywhere_leaves_a_call_made_or_not_made(act, sched, tmp_path):
         assert play(rt, act, lambda scene: ctrl_c()) > 3
     assert (device.allocated, device.adopted) == (0, set())
     assert sd.profiling.load(tmp_path / "run.stardial").report()["task_count"]
+
+
+def loops_that_escape_their_handlers(code):
+    """See profiling/_interrupts.py."""
+    table = dis.Bytecode(code).exception_entries
+    instructions = {i.offset: i for i in dis.get_instructions(code)}
+
+    def is_guarded(offset):
+        target = next((entry.target for entry in table if entry.start <= offset < entry.end), None)
+        return target and (instructions[target].opname == "PUSH_EXC_INFO" or is_guarded(target))
+
+    for i in instructions.values():
+        if i.opname == "JUMP_BACKWARD" and is_guarded(i.argval) and not is_guarded(i.offset):
+            yield code.co_name
+    for inner in filter(lambda constant: type(constant) is type(code), code.co_consts):
+        yield from loops_that_escape_their_handlers(inner)
+
+
+def test_no_signal_can_skip_a_with_or_a_finally():
+    on_own_threads = {"confirm", "orders", "_note", "stage"}
+    holding_no_lock = {"_end", "processor", "merge", "__init__", "_kernels", "_checked"}
+    holding_no_lock |= {"log_intervals", "running", "calibrate"}
+    found = {
+        name
+        for folder in ("runtime", "workers", "profiling")
+        for path in (ROOT / folder).rglob("*.py")
+        for name in loops_that_escape_their_handlers(compile(path.read_text(), path, "exec"))
+    }
+    assert found - on_own_threads - holding_no_lock == set()
 
 
 @pytest.mark.gpu

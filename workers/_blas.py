@@ -7,13 +7,14 @@ so it is shared by all runtimes, and lifted when the last of them ends.
 import logging
 import os
 import sys
-import threading
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from stardial.profiling._locks import new_lock
+
 _log = logging.getLogger("stardial")
-_lock = threading.Lock()
+_lock = new_lock()
 _holders: set[object] = set()
 _limited: dict[str, tuple[Any, int]] = {}  # by path: the library, and its threads before
 _found: list[Any] = []
@@ -28,23 +29,27 @@ def limit(holder: object) -> None:
 
 def refresh() -> None:
     """Limit libraries loaded since. Each worker calls it: OpenMP keeps its limit per thread."""
-    global _modules_seen
     with _lock:
         if not _holders:
             return
         try:
-            if _modules_seen != len(sys.modules):  # the search takes milliseconds
-                _modules_seen = len(sys.modules)
-                _found[:] = ThreadpoolController().select(user_api="blas").lib_controllers
-            for library in _found:
-                if library.filepath not in _limited:
-                    _limited[library.filepath] = library, library.num_threads
-                    _set_threads(library, 1)
-            for library, _ in _limited.values():
-                if getattr(library, "threading_layer", None) != "pthreads":
-                    _set_threads(library, 1)
+            _limit_all()
         except Exception as error:
             _log.warning("stardial: BLAS could not be kept to one thread a worker: %r", error)
+
+
+def _limit_all() -> None:
+    global _modules_seen
+    if _modules_seen != len(sys.modules):  # the search takes milliseconds
+        _modules_seen = len(sys.modules)
+        _found[:] = ThreadpoolController().select(user_api="blas").lib_controllers
+    for library in _found:
+        if library.filepath not in _limited:
+            _limited[library.filepath] = library, library.num_threads
+            _set_threads(library, 1)
+    for library, _ in _limited.values():
+        if getattr(library, "threading_layer", None) != "pthreads":
+            _set_threads(library, 1)
 
 
 def restore(holder: object) -> None:
@@ -59,7 +64,7 @@ def restore(holder: object) -> None:
 def _forget_after_fork() -> None:
     """A child has none of its parent's workers, one of which may have had the lock."""
     global _lock
-    _lock = threading.Lock()
+    _lock = new_lock()
     _holders.clear()
 
 

@@ -3,12 +3,12 @@
 Pinned memory whose rows are wide enough is copied where it lies. Anything else is staged.
 """
 
-import threading
 from typing import Any
 
 from stardial.profiling import _machine
 from stardial.profiling._clock import Interval
 from stardial.profiling._driver import check, cu, side_stream
+from stardial.profiling._locks import new_lock
 from stardial.workers import _layout, _pinning
 from stardial.workers._device import Array, Upload
 from stardial.workers._events import Events
@@ -60,7 +60,7 @@ class Downloads(_Lane):
 
     def __init__(self, context: Any, events: Events, background: bool) -> None:
         super().__init__(context, events, background)
-        self._lock = threading.Lock()  # keeps a copy next to its marks, and guards the buffers
+        self._lock = new_lock()  # keeps a copy next to its marks, and guards the buffers
 
     def run(self, pointer: int, host: Array) -> Interval:
         rows = _direct_rows(host)

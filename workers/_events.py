@@ -5,13 +5,13 @@ stands for the device's clock: the host watches it complete, which pairs the two
 other event is measured from it. A new anchor each second keeps up with drift and precision.
 """
 
-import threading
 import time
 from collections import deque
 from typing import Any
 
 from stardial.profiling._clock import Clock, ClockMap, Interval
 from stardial.profiling._driver import check, cu, finished, side_stream
+from stardial.profiling._locks import new_lock
 
 _ANCHOR_EVERY = 1.0  # seconds
 _PATIENCE = 0.01  # a few of a neighbour's time slices
@@ -28,7 +28,7 @@ class Events:
         self._spare: deque[Any] = deque()
         self._all: list[Any] = []
         self._stream = side_stream()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._map = ClockMap()
         self._anchor = self.mark(self._stream)
         self._anchor_time = 0  # on the device's clock, which starts with the first anchor

@@ -11,13 +11,14 @@ all runtimes. Memory that NumPy does not own (a mapped file, whose pages must st
 write back) or that the driver refuses goes on being staged.
 """
 
-import threading
+from typing import Any
 
 import attrs
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from stardial.profiling._driver import cu
+from stardial.profiling._locks import new_lock
 from stardial.workers._device import Array
 
 _SMALLEST = 1 << 20  # below this, a staged copy costs less than the driver call
@@ -33,10 +34,10 @@ class _Region:
     decided: bool = False
     pinned: bool = False
     ours: bool = False
-    lock: threading.Lock = attrs.field(factory=threading.Lock)
+    lock: Any = attrs.field(factory=new_lock)
 
 
-_lock = threading.Lock()
+_lock = new_lock()
 _regions: dict[int, _Region] = {}
 
 

@@ -1,8 +1,7 @@
 """Keeps freed device memory for the next array of its size: allocating costs 70 us a block, and
 freeing waits for the device."""
 
-import threading
-
+from stardial.profiling._locks import new_lock
 from stardial.workers._device import Block, Device
 
 _GRAIN = 512
@@ -30,8 +29,8 @@ class Pool:
         self._device = device
         self._reserved = 0
         self.used = 0
-        self._lock = threading.Lock()
-        self._taking = threading.Lock()
+        self._lock = new_lock()
+        self._taking = new_lock()
         self._spare: dict[int, list[Block]] = {}
 
     def take(self, nbytes: int) -> Lease:

@@ -1,12 +1,12 @@
 """Launches summed by kernel, as plain data for a report."""
 
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stardial.profiling._kernels import figures, names
 from stardial.profiling._kernels.records import KernelStalls, Launch, Site, Stall, combined
+from stardial.profiling._locks import new_lock
 
 Source = Mapping[str, Mapping[int, str]]
 """Lines of text, by file and number."""
@@ -73,7 +73,7 @@ class Kernel:
 
 class Summary:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._kernels: dict[tuple[str, str | None], Kernel] = {}
 
     def add(self, launch: Launch, codelet: str | None = None) -> None:

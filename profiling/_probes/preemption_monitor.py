@@ -8,12 +8,12 @@ covered, because that thread lacked the GIL or the card had no room, is counted 
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from stardial.profiling._clock import ClockMap, Interval
+from stardial.profiling._locks import new_lock
 from stardial.profiling._probes import gpus
 from stardial.profiling._probes.monitor import Complaints, Monitor, Sampler, unavailable_as
 from stardial.profiling._probes.watch import NAP_NS, THRESHOLD_NS
@@ -35,7 +35,7 @@ class PreemptionMonitor(Monitor):
 
     def __init__(self, device: int = 0) -> None:
         self._device = gpus.checked(device)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._gaps: list[Interval] = []
         self._covered = self._elapsed = 0
         self._failure: str | None = None

@@ -35,9 +35,9 @@ def export(runs: _Runs, path: Path) -> None:
     try:
         with partial.open("w", encoding="utf-8", newline="") as file, ProgressBar("export") as bar:
             for done, piece in enumerate(pieces(runs)):
-                file.write(piece)
                 if done % every == 0:
                     bar.update(min(done, total), total)
+                file.write(piece)
         partial.replace(path)
     except OSError as error:
         raise StardialError(f"{path}: cannot be written ({error.strerror})") from error

@@ -4,7 +4,6 @@ A *place* is a memory node with its workers: 0 is all the CPU workers, and n + 1
 All but `case_of` and `copied`, which have their own lock, is under the graph's lock.
 """
 
-import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
@@ -16,6 +15,7 @@ from stardial._scheduling.model_file import Row
 from stardial.profiling._bus import HOST
 from stardial.profiling._errors import StardialError
 from stardial.profiling._kernels.session import anyone_listening
+from stardial.profiling._locks import new_rlock
 from stardial.profiling._profiler import Books
 from stardial.profiling._recorder import storable
 from stardial.workers._job import Timing
@@ -51,7 +51,7 @@ class Models:
         self._hardware = [storable(name) for name in hardware]
         self._books = books
         self._file = file
-        self._lock = threading.RLock()  # a signal handler may submit
+        self._lock = new_rlock()  # a signal handler may submit
         self._curves: dict[tuple[str, str, str], Curve] = {}
         self._cases: dict[tuple[object, ...], Case] = {}
         self._lines: dict[tuple[int, int], tuple[float, float]] = {}

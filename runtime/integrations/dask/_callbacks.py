@@ -11,6 +11,8 @@ from typing import Any, Self
 from dask._task_spec import convert_legacy_graph
 from dask.local import finish_task, start_state_from_dask
 
+from stardial.profiling._locks import new_lock
+
 
 class _Ready(dict[Any, None]):
     """Dask's list, from which any key can be taken at once."""
@@ -25,16 +27,12 @@ class Callbacks:
         self.graph = graph
         self._wanted = wanted
         self._state: dict[str, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._open = True
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            for start, *_, finish in self._callbacks:
-                if start:
-                    start(self.graph)
-                if finish:
-                    stack.push(self._finisher(finish))
+            self._start(stack)
             self.graph = convert_legacy_graph(self.graph)  # a cache puts its values in
             self._state = start_state_from_dask(self.graph, {}, hash, self._wanted)
             self._state["ready"] = _Ready.fromkeys(self._state["ready"])
@@ -46,6 +44,13 @@ class Callbacks:
         with self._lock:
             self._open = False
         self._finishers.__exit__(*exception)
+
+    def _start(self, stack: contextlib.ExitStack) -> None:
+        for start, *_, finish in self._callbacks:
+            if start:
+                start(self.graph)
+            if finish:
+                stack.push(self._finisher(finish))
 
     def around(self, key: Any, node: Callable[[Any], Any], needed: dict[Any, Any]) -> Any:
         state = self._state

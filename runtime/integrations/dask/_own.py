@@ -1,15 +1,15 @@
 """The runtimes that `get` keeps for a program that has none, one for each number of workers."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 
 import dask
 
 from stardial import Runtime
+from stardial.profiling._locks import new_lock
 from stardial.workers import _blas
 
-_lock = threading.Lock()
+_lock = new_lock()
 _kept: dict[int | None, Runtime] = {}
 
 

@@ -42,8 +42,8 @@ def get(dsk: Any, keys: Any, *, num_workers: int | None = None, **options: Any) 
 
     graph = convert_legacy_graph(dsk if isinstance(dsk, Mapping) else dsk.__dask_graph__())
     wanted = set(flatten(keys)) if isinstance(keys, list) else {keys}
+    theirs = [runtime for runtime in live if runtime._books.cpus and not _own.is_own(runtime)]
     with contextlib.ExitStack() as stack:
-        theirs = [runtime for runtime in live if runtime._books.cpus and not _own.is_own(runtime)]
         runtime = theirs[-1] if theirs else stack.enter_context(_own.runtime(num_workers))
         run = _Run(runtime)
         if active := stack.enter_context(local_callbacks(options.get("callbacks"))):
@@ -63,24 +63,28 @@ class _Run:
         self._bell = Bell()
 
     def results(self, graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, Any]:
-        users, waits = _count_users(graph, wanted), self._engine.waits
+        users = _count_users(graph, wanted)
         try:
             with _without_collecting():
                 sources = self._submit(graph, users)
-            # The last first: then this thread seldom wakes, and takes the GIL, before the end.
-            for job in reversed(sources.values()):
-                if type(job) is not Job:
-                    continue
-                if not job.done and waits.subscribe(job, self._bell):
-                    waits.block(self._bell, (job,), math.inf, "a Dask graph")
-                if self._errors:
-                    raise self._errors[0]
-                if job.poison is not None:
-                    raise job.poison.cause
+            self._await(sources)
         except BaseException:
             self._abandon()
             raise
         return {key: s.result.pop() if type(s) is Job else s() for key, s in sources.items()}
+
+    def _await(self, sources: dict[Any, Any]) -> None:
+        """The last first: then this thread seldom wakes, and takes the GIL, before the end."""
+        waits = self._engine.waits
+        for job in reversed(sources.values()):
+            if type(job) is not Job:
+                continue
+            if not job.done and waits.subscribe(job, self._bell):
+                waits.block(self._bell, (job,), math.inf, "a Dask graph")
+            if self._errors:
+                raise self._errors[0]
+            if job.poison is not None:
+                raise job.poison.cause
 
     def _execute(self, key: Any, node: Any, users: int, *inputs: list[Any]) -> list[Any]:
         try:
