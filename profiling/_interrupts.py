@@ -8,8 +8,8 @@ of a loop's body; never between two plain assignments. The handler may do one of
 - It calls Stardial. If the interrupted call holds a lock, that could never end, so it is refused.
 
 Two flaws of Python itself let a handler's exception skip a `with` or a `finally`. _locks.py mends
-one. The other, from 3.13, is at the end of a loop whose body ends in an `if`, or of a comprehension
-with one: so such a loop goes in a function of its own, and a test finds those that do not.
+one. The other, from 3.12, is where a loop goes round again on a condition, as when its body ends in
+an `if`: so such a loop goes in a function of its own, and a test finds those that do not.
 """
 
 import threading

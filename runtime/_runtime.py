@@ -214,17 +214,13 @@ class Runtime:
 
     def _close(self, cancel_pending: bool) -> None:
         graph, dispatcher, waits = self._engine
-        lock = graph.locked()
+        graph.locked()  # refuses a call from within another
         if graph.closed is None and threading.get_ident() in dispatcher.bits:
             raise DeadlockError("shutdown() waits for every task and callback, so none may call it")
         try:
             if cancel_pending:
                 dispatcher.cancel(None)
-            while graph.closed is None:  # a task may submit more until the last has ended
-                waits.until_idle("all tasks")
-                with lock:
-                    if not graph.active:
-                        graph.closed = "the runtime has shut down"
+            waits.until_closed("the runtime has shut down")
         except StardialError as error:
             if error is not graph.broken:  # then what data there is still goes home
                 raise

@@ -62,6 +62,15 @@ class Waits:
                 if bell in graph.idle_bells:
                     graph.idle_bells.remove(bell)
 
+    def until_closed(self, reason: str) -> None:
+        """Close the graph once it is idle: a task may submit more until the last has ended."""
+        graph = self._graph
+        while graph.closed is None:
+            self.until_idle("all tasks")
+            with graph.lock:
+                if not graph.active:
+                    graph.closed = reason
+
     def subscribe(self, node: Node, bell: Bell) -> bool:
         """Have the node put on the bell, at least once, when it is done. False if it already is."""
         with self._graph.locked():

@@ -239,7 +239,7 @@ def loops_that_escape_their_handlers(code):
         target = next((entry.target for entry in table if entry.start <= offset < entry.end), None)
         return target and (instructions[target].opname == "PUSH_EXC_INFO" or is_guarded(target))
 
-    for i in instructions.values():
+    for i in filter(lambda i: i.positions.lineno, instructions.values()):
         if i.opname == "JUMP_BACKWARD" and is_guarded(i.argval) and not is_guarded(i.offset):
             yield code.co_name
     for inner in filter(lambda constant: type(constant) is type(code), code.co_consts):
@@ -247,9 +247,9 @@ def loops_that_escape_their_handlers(code):
 
 
 def test_no_signal_can_skip_a_with_or_a_finally():
-    on_own_threads = {"confirm", "orders", "_note", "stage"}
+    on_own_threads = {"confirm", "orders", "_note", "stage", "take", "gaps", "_serve", "fetch"}
     holding_no_lock = {"_end", "processor", "merge", "__init__", "_kernels", "_checked"}
-    holding_no_lock |= {"log_intervals", "running", "calibrate"}
+    holding_no_lock |= {"log_intervals", "running", "calibrate", "_idle"}
     found = {
         name
         for folder in ("runtime", "workers", "profiling")
