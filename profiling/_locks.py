@@ -14,8 +14,9 @@ new_lock: Callable[[], Any] = threading.Lock
 new_rlock: Callable[[], Any] = threading.RLock
 
 if sys.version_info >= (3, 14):
+    _Base: Any = _thread.RLock  # final only in its stub
 
-    class _Lock(_thread.RLock):
+    class _Lock(_Base):  # type: ignore[misc]
         """`__exit__` stays in C, since a handler can run on entering a Python function."""
 
         def __enter__(self) -> None:
