@@ -17,7 +17,6 @@ import overhead
 
 import stardial as sd
 
-PATTERNS = (overhead.independent, overhead.chain, overhead.ring_stencil)
 BATCH = 400 * overhead.CELLS
 
 
@@ -33,7 +32,7 @@ def cost(folder, tasks, rounds):
         f"{'us/task':14}{'profiling':>10}{'tracing':>10}{'ratio':>8}{'range':>12}{'bytes/task':>12}"
     )
     path = folder / "cost"
-    for pattern in PATTERNS:
+    for pattern in overhead.PATTERNS:
         pairs = []
         for _ in range(rounds):
             path.unlink(missing_ok=True)

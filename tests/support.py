@@ -1,7 +1,9 @@
 """Small tools for tests that must not depend on timing."""
 
+import contextlib
 import gc
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -14,6 +16,7 @@ from stardial.profiling._states import SLEEPING
 
 ROOT = Path(__file__).parent.parent
 PATIENCE = 30  # seconds, reached only by a test that is failing
+VISIBLE = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
 
 
 class FakeClock:
@@ -80,6 +83,11 @@ def traffic(rt, src=0, dst=1):
     """(bytes, copies) on a bus since the last call."""
     info = rt.profiler.bus_get_info(rt.profiler.bus_get_id(src, dst))
     return info.transferred_bytes, info.transfer_count
+
+
+def alter(path, sql):
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
+        connection.execute(sql)
 
 
 def leftovers():

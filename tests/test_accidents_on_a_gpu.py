@@ -2,17 +2,15 @@
 
 import collections
 import contextlib
-import os
 
 import numpy as np
 import pytest
 from kernels import add, gpu
-from support import ROOT, leftovers, python
+from support import ROOT, VISIBLE, leftovers, python
 
 import stardial as sd
 
 pytestmark = pytest.mark.gpu
-VISIBLE = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
 RELEASES = {
     "cuMemAlloc": "cuMemFree",
     "cuMemHostAlloc": "cuMemFreeHost",

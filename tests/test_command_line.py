@@ -3,14 +3,13 @@ import json
 import os
 import pty
 import shutil
-import sqlite3
 import subprocess
 import sys
 import threading
 
 import pytest
 from profiles import FIXTURE, MS, chain, side_by_side, write
-from support import python
+from support import alter, python
 
 import stardial as sd
 from stardial import profiling
@@ -61,12 +60,7 @@ def test_run_refuses_before_it_destroys_anything(command, tmp_path):
 
 
 def altered(sql):
-    def make(path):
-        shutil.copy(FIXTURE, path)
-        with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as connection:
-            connection.execute(sql)
-
-    return make
+    return lambda path: alter(shutil.copy(FIXTURE, path), sql)
 
 
 def replaced(old, new):

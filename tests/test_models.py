@@ -1,10 +1,8 @@
 """Performance models: what they learn, and the file in which they last."""
 
-import contextlib
 import json
 import os
 import shutil
-import sqlite3
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, python
+from support import ROOT, alter, python
 
 import stardial as sd
 from stardial._cli import main
@@ -182,11 +180,7 @@ def test_the_file_keeps_the_latest_rows(file, monkeypatch):
 
 
 def altered(sql):
-    def alter(file):
-        with contextlib.closing(sqlite3.connect(file)) as connection, connection:
-            connection.execute(sql)
-
-    return alter
+    return lambda file: alter(file, sql)
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,17 @@
 """What only hardware can show: libraries, device time, faults, and the real sentinel."""
 
-import os
 import time
 
 import numpy as np
 import pytest
 from kernels import add, gpu
 from numba import cuda
-from support import ROOT, python, traffic
+from support import ROOT, VISIBLE, python, traffic
 
 import stardial as sd
 
 pytestmark = pytest.mark.gpu
 MS = 1_000_000
-VISIBLE = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
 
 
 @pytest.fixture(scope="module")

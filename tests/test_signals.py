@@ -241,15 +241,20 @@ def loops_that_escape_their_handlers(code):
 
     for i in filter(lambda i: i.positions.lineno, instructions.values()):
         if i.opname == "JUMP_BACKWARD" and is_guarded(i.argval) and not is_guarded(i.offset):
-            yield code.co_name
+            yield code.co_qualname
     for inner in filter(lambda constant: type(constant) is type(code), code.co_consts):
         yield from loops_that_escape_their_handlers(inner)
 
 
 def test_no_signal_can_skip_a_with_or_a_finally():
-    on_own_threads = {"confirm", "orders", "_note", "stage", "take", "gaps", "_serve", "fetch"}
-    holding_no_lock = {"_end", "processor", "merge", "__init__", "_kernels", "_checked"}
-    holding_no_lock |= {"log_intervals", "running", "calibrate", "_idle"}
+    on_own_threads = {
+        "DeviceAccount.confirm", "DeviceMemory.stage", "Dispatcher.take", "Sampler._serve",
+        "PreemptionMonitor._note", "Sentinel.gaps", "Store._serve", "orders", "fetch",
+    }  # fmt: skip
+    holding_no_lock = {
+        "CpuCounter.__init__", "Session._end", "Spinner.calibrate", "Spinner.running", "_checked",
+        "_idle", "_kernels", "log_intervals", "merge", "processor",
+    }  # fmt: skip
     found = {
         name
         for folder in ("runtime", "workers", "profiling")
