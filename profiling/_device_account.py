@@ -172,19 +172,15 @@ class DeviceAccount(WorkerAccount):
         return self._segments[0].start if self._segments else self._since
 
     def _take_segments(self, until: int) -> list[_Segment]:
-        taken: list[_Segment] = []
-        for segment in self._segments:
-            if segment.end > until:
-                if segment.start < until:
-                    part = _Segment(
-                        segment.start, until, segment.state, segment.measured, segment.body
-                    )
-                    segment.start = until
-                    del self._segments[: len(taken)]
-                    return [*taken, part]
-                break
-            taken.append(segment)
-        del self._segments[: len(taken)]
+        segments, whole = self._segments, 0
+        while whole < len(segments) and segments[whole].end <= until:
+            whole += 1
+        taken = segments[:whole]
+        del segments[:whole]
+        if segments and segments[0].start < until:
+            cut = segments[0]
+            taken.append(_Segment(cut.start, until, cut.state, cut.measured, cut.body))
+            cut.start = until
         return taken
 
     def _settle(self, piece: _Segment) -> None:

@@ -40,7 +40,7 @@ class Movers:
             self._final.append(SimpleQueue())
             for _ in range(self._each):
                 self._spawn(f"{memory.name} prefetch", self._wanted[-1].serve)
-                self._spawn(f"{memory.name} write-back", _write_back, memory, self._final[-1])
+                self._spawn(f"{memory.name} download", _write_back, memory, self._final[-1])
 
     def stop(self) -> None:
         for wanted, final in zip(self._wanted, self._final, strict=True):

@@ -35,8 +35,9 @@ def start(settings: Settings, clock: Clock, recorder: Recorder | None) -> "Plant
     except BaseException:
         if plant is not None:
             plant.stop()
-        for device in devices if plant is None else ():
-            device.close()
+        else:
+            for device in devices:
+                device.close()
         raise
     return plant
 

@@ -123,6 +123,64 @@ def test_a_task_can_fail_secede_and_use_its_workers_gpu(client, tmp_path):
     )
 
 
+def script_with_a_kernel(step):
+    """What `__main__` or a notebook defines is pickled by value, and so is this."""
+    from numba import cuda
+
+    @cuda.jit
+    def kernel(x):
+        x[0] += step
+
+    def launch(x):
+        kernel[1, 1, sd.current_stream()](x)
+        return kernel
+
+    bump = sd.codelet(sd.RW, where="cuda", name="bump")(lambda x: launch(x))
+
+    def task(value):
+        x = get_runtime().register(np.full(1, value))
+        launched = get_runtime().submit(bump, x).result()
+        seen = vars(get_worker()).setdefault("kernels_seen", [])
+        seen += [launched] * (launched not in seen)
+        return int(x.get()[0]), seen.index(launched)
+
+    return task
+
+
+def test_a_kernel_that_comes_with_each_task_is_compiled_once(client):
+    options = {"workers": min(client.nthreads()), "pure": False}
+    for number, step in enumerate([1, 1000]):  # the second differs in a constant alone
+        task = script_with_a_kernel(step)
+        found = [client.submit(task, n, **options).result() for n in range(3)]
+        assert found == [(n + step, number) for n in range(3)]
+
+
+@pytest.mark.gpu
+def test_two_workers_that_share_a_gpu_preempt_each_other(client, tmp_path):
+    def churn(count):
+        import preemption
+
+        x = get_runtime().register(np.zeros(1024, np.float32))
+        for _ in range(count):
+            get_runtime().submit(preemption.MANY_WAVES.options(name=f"churn {count}"), x)
+        return x.get()[0]
+
+    for count in (1, 8):  # the first compiles
+        client.gather(
+            [client.submit(churn, count, workers=w, pure=False) for w in client.nthreads()]
+        )
+    plugin = Plugin()
+    for workers in plugin.worker_info(client).values():
+        gpu = workers["CUDA 0"]
+        assert (gpu.executed_tasks, sum(gpu.states.values())) == (9, gpu.total_time)
+        assert gpu.preempted_time.ns > gpu.executing_time.ns / 2
+    for buses in plugin.bus_info(client).values():
+        assert [buses[name].transferred_bytes for name in buses] == [2 * 4096] * 2
+    profile = plugin.collect(tmp_path / "p", client)
+    assert sorted(Counter(t.run for t in profile.tasks if t.name == "churn 8").values()) == [8, 8]
+    assert "another Dask worker" in str(profile.report()["findings"])
+
+
 def test_a_task_that_asks_to_be_rescheduled_has_not_failed(client, tmp_path):
     def hesitate(mark):
         if not mark.exists():

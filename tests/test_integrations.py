@@ -5,6 +5,9 @@ import concurrent.futures
 import html
 import json
 import sys
+import threading
+from collections import defaultdict
+from pathlib import Path
 from types import SimpleNamespace
 
 import dask
@@ -15,7 +18,7 @@ from kernels import add, gpu
 from profiles import FIXTURE, MS, NASTY, PROBED_FIXTURE
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
-from support import Gate, await_sleep, fail, occupy, python
+from support import Gate, await_sleep, eventually, fail, occupy, python, total
 
 import stardial as sd
 from stardial import profiling
@@ -127,7 +130,9 @@ def test_prometheus_labels_tell_runtimes_apart(rt):
 def test_nvtx_has_a_range_for_each_task_and_copy(monkeypatch):
     calls = []
     fake = SimpleNamespace(
-        push_range=lambda text, colour, *rest: calls.append((text, *rest)), pop_range=calls.append
+        get_domain=str,
+        push_range=lambda text, colour, *rest: calls.append((text, *rest)),
+        pop_range=calls.append,
     )
     monkeypatch.setitem(sys.modules, "nvtx", fake)
     with runtime_on([FakeDevice()], ncpu=1, probes="nvtx") as rt:
@@ -143,7 +148,50 @@ def test_nvtx_has_a_range_for_each_task_and_copy(monkeypatch):
     assert calls[1::2] == ["Stardial"] * 4
 
 
-@pytest.mark.parametrize("nvtx", ["real", None, SimpleNamespace()])
+def test_nvtx_ranges_are_whole_on_the_threads_that_copy_ahead(gpu_runtime, monkeypatch):
+    import nvtx
+
+    calls, push, pop = defaultdict(list), nvtx.push_range, nvtx.pop_range
+
+    def note(call):
+        calls[threading.get_ident(), Path("/proc/thread-self/comm").read_text().strip()] += [call]
+
+    def pushed(count, text):
+        eventually(lambda: sum(each.count(text) for each in list(calls.values())) == count)
+
+    monkeypatch.setattr(nvtx, "push_range", lambda *args: note(args[0]) or push(*args))
+    monkeypatch.setattr(nvtx, "pop_range", lambda domain: note(None) or pop(domain))
+    ours, up, down = (
+        Path("/proc/thread-self/comm").read_text(),
+        "NUMA 0 -> CUDA 0",
+        "CUDA 0 -> NUMA 0",
+    )
+    touch = sd.codelet(sd.RW, where="cuda", name="touch")(lambda x: None)
+    with gpu_runtime(sched="dmda", probes="nvtx") as rt:
+        gate, x = Gate(), rt.register(np.ones(1 << 18), "x")
+        rt.submit(sd.codelet(where="cuda", name="gate")(gate))
+        gate.await_entry()
+        rt.submit(touch, x)
+        pushed(1, f"x: {up}")
+        busy = occupy(rt)
+        summed = rt.submit(total, x)
+        gate.open()
+        pushed(1, f"x: {down}")
+        busy.open()
+        assert summed.result() == 1 << 18
+        rt.submit(touch, x).result()
+        assert x.get().all()
+    assert all(each[1::2] == [None] * len(each[::2]) for each in calls.values())
+    assert {name: each[::2] for (_, name), each in calls.items()} == {
+        "CUDA 0": ["gate", "touch", "touch"],
+        "CUDA 0 prefetch": [f"x: {up}"],
+        "CUDA 0 download": [f"x: {down}"],
+        "CPU 0": ["Gate", "total"],
+        ours.strip(): [f"x: {down}"],
+    }
+
+
+@pytest.mark.parametrize("nvtx", ["real", None, SimpleNamespace(get_domain=str)])
 def test_nvtx_never_breaks_the_computation(monkeypatch, caplog, nvtx):
     if nvtx != "real":
         monkeypatch.setitem(sys.modules, "nvtx", nvtx)

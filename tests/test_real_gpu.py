@@ -117,17 +117,12 @@ def test_device_time_lands_where_the_host_saw_it(watched):
     for _ in range(25):
         time.sleep(0.1)
         before = time.monotonic_ns()
-        mark = device.mark()
-        while not mark_done(mark):
+        first, mark = device.mark(), device.mark()
+        while not device.passed(mark):
             pass
         after = time.monotonic_ns()
-        assert before - 10_000 <= device.wait(mark) <= after + 10_000
-
-
-def mark_done(mark):
-    from stardial.profiling._driver import cu, finished
-
-    return finished(cu.cuEventQuery(mark))
+        start, end = device.span(first, mark, True)
+        assert before - 10_000 <= start <= end <= after + 10_000
 
 
 def test_copies_overlap_kernels_and_make_no_false_gaps(watched, bench):

@@ -89,6 +89,7 @@ MISPLACED = [
     for n in range(20)
 ]
 COLD = [T("lib", 0, 0, 100), *(T("lib", 0, 100 + n, 1, (n,)) for n in range(20))]
+DASK = {"more": lambda tables, _: tables.sources.add(("worker 0", "tcp://w", "clock", 0, 0))}
 PLANTED = [  # kind, its cost in ms, the schedule, the machine, words of the message
     ("serial_chain", 142.5, chain(20), {"ncpu": 4}, "20 tasks, mostly 'link'"),
     (
@@ -160,6 +161,8 @@ PLANTED = [  # kind, its cost in ms, the schedule, the machine, words of the mes
         {"ncpu": 1, "ncuda": 1},
         "10.0 ms on a core and 1.00 ms on the GPU",
     ),
+    ("gpu_unused", 100, side_by_side(20, 2), {"ncpu": 2, "ncuda": 1, **DASK}, "get_runtime()"),
+    ("gpu_shared", 110, chain(20, preempted=5.5), {"ncpu": 0, "ncuda": 1, **DASK}, "Dask worker"),
     ("gpu_shared", 110, chain(20, preempted=5.5), {"ncpu": 0, "ncuda": 1}, "55%"),
 ]
 

@@ -255,7 +255,7 @@ class CudaWorker(WorkerThread[J]):
     def _await(self, flight: _Flight[J], passed: bool) -> Span:
         data_ready = self._residence.await_uploads(flight.uploads) if flight.uploads else None
         if flight.end is None:  # the body never ran, or the stream no longer takes marks
-            now = self._device.wait(self._device.mark())
+            _, now = self._device.span(self._device.mark(), self._device.mark(), False)
             return Span(now, now, (), data_ready)
         start, end = self._device.span(flight.start, flight.end, passed)
         return Span(start, end, (), data_ready)

@@ -16,7 +16,7 @@ Arrays: TypeAlias = Literal["numba", "cupy"]
 Block: TypeAlias = Any
 """A piece of device memory."""
 Mark: TypeAlias = Any
-"""A point in a stream. Each is given to `Device.wait` once."""
+"""A point in a stream. Each is given to `Device.span` once."""
 
 
 class Upload(NamedTuple):
@@ -27,7 +27,7 @@ class Upload(NamedTuple):
 
 
 class Device(Protocol):
-    """`wait`, `download`, `allocate`, `adopt` and `disown` are called on any thread."""
+    """`span`, `download`, `allocate`, `adopt` and `disown` are called on any thread."""
 
     name: str
     uuid: str | None
@@ -79,12 +79,12 @@ class Device(Protocol):
         """The present end of the compute stream."""
 
     def passed(self, mark: Mark) -> bool:
-        """Whether `wait` would return, or raise, at once."""
+        """Whether `span` would return, or raise, at once."""
 
     def span(self, start: Mark, end: Mark, passed: bool) -> Interval:
-        """As `wait` for each of two marks of one stream; `passed` if `end` is known to be."""
+        """When the device passed two marks of one stream, on the host clock.
 
-    def wait(self, mark: Mark) -> int:
-        """Wait until the device passes the mark, and return when it did, on the host clock."""
+        It waits for that, unless `end` is known to have `passed`.
+        """
 
     def close(self) -> None: ...

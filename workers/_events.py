@@ -48,18 +48,8 @@ class Events:
             check(result)
         return event
 
-    def wait(self, event: Any) -> int:
-        """When the device passed the mark, which is then used again."""
-        check(cu.cuEventSynchronize(event))
-        with self._lock:
-            if time.monotonic() - self._anchored > _ANCHOR_EVERY:
-                self._reanchor()
-            host_time = self._map.to_host(self._device_time(event))
-        self._spare.append(event)
-        return host_time
-
     def span(self, start: Any, end: Any, passed: bool) -> Interval:
-        """As `wait` for each of two marks of one stream, in half the calls."""
+        """When the device passed two marks of one stream, which are then used again."""
         if not passed:
             check(cu.cuEventSynchronize(end))
         with self._lock:

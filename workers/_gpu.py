@@ -138,9 +138,6 @@ class Gpu:
     def span(self, start: Any, end: Any, passed: bool) -> Interval:
         return self._events.span(start, end, passed)
 
-    def wait(self, mark: Any) -> int:
-        return self._events.wait(mark)
-
     def close(self) -> None:
         with current(self._context):
             for lane in (self._uploads, self._downloads, *self._background.values()):

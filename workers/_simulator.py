@@ -76,9 +76,6 @@ class Simulator:
     def span(self, start: int, end: int, passed: bool) -> Interval:
         return start, end
 
-    def wait(self, mark: int) -> int:
-        return mark
-
     def close(self) -> None:
         pass
 

@@ -204,10 +204,15 @@ def gpu_unused(seen: Evidence) -> _Found:
 
     rows = np.flatnonzero(seen.run.ran & (seen.tasks["runs_on"] == ON_CPU))
     if len(rows):
+        cure = "Give that codelet a CUDA body, and data that fits on the card."
+        if seen.run.address is not None:
+            cure = (
+                "A Dask task reaches the GPU only through the codelets that it submits to "
+                "get_runtime(); with more threads a worker, its other work overlaps kernels."
+            )
         message = (
             "The GPU slept while CPU workers ran tasks that it cannot, mostly "
-            f"'{_most(seen.run, analysis.span, rows)}'. Give that codelet a CUDA body, and data "
-            "that fits on the card."
+            f"'{_most(seen.run, analysis.span, rows)}'. {cure}"
         )
         yield slept_through(rows), message
     rows = np.flatnonzero(seen.misplaced)
@@ -224,10 +229,12 @@ def gpu_unused(seen: Evidence) -> _Found:
 def gpu_shared(seen: Evidence) -> _Found:
     analysis, gpus = seen.analysis, seen.analysis.tracks("cuda")
     if lost := seen.total(PREEMPTED):
+        cure = "Find it with nvidia-smi, or choose another card with CUDA_VISIBLE_DEVICES."
+        if seen.run.address is not None:
+            cure = "If it is another Dask worker, give each its own CUDA_VISIBLE_DEVICES."
         message = (
             f"Another process held the GPU for {share(lost, analysis.span[analysis.on_gpu].sum())} "
-            f"of the time inside tasks, mostly '{_most(seen.run, analysis.preempted)}'. Find it "
-            "with nvidia-smi, or choose another card with CUDA_VISIBLE_DEVICES."
+            f"of the time inside tasks, mostly '{_most(seen.run, analysis.preempted)}'. {cure}"
         )
         yield lost / len(gpus), message
 

@@ -9,7 +9,7 @@ from threading import current_thread, main_thread
 from stardial._data import brief
 from stardial._nodes import READY, Job
 from stardial._scheduling.models import Models
-from stardial._scheduling.policy import Policy
+from stardial._scheduling.policy import Policy, learn_from
 from stardial._scheduling.queues import CentralQueue
 from stardial._scheduling.scheduler import ReadyTask, Scheduler
 from stardial.workers import Worker
@@ -57,8 +57,7 @@ class Custom(Policy):
 
     def finished(self, job: Job) -> None:
         self._leave(job)
-        if job.timing is not None and job.error is None and not job.instrumented and job.case:
-            self._models.ran(job.case, job.timing)
+        learn_from(job, self._models)
 
     def _leave(self, job: Job) -> None:
         self._declined = 0

@@ -24,7 +24,7 @@ from stardial._mover import Movers
 from stardial._nodes import READY, Job
 from stardial._scheduling.estimates import SURE, UNKNOWN
 from stardial._scheduling.models import Case, Models
-from stardial._scheduling.policy import Policy
+from stardial._scheduling.policy import Policy, learn_from
 from stardial._scheduling.queues import Lane
 from stardial.profiling._bus import HOST
 
@@ -148,8 +148,7 @@ class Dmda(Policy):
 
     def finished(self, job: Job) -> None:
         self._leave(job)
-        if job.timing is not None and job.error is None and not job.instrumented and job.case:
-            self._models.ran(job.case, job.timing)
+        learn_from(job, self._models)
         self._movers.finished(job)
 
     def tick(self, elapsed: float) -> None:

@@ -14,7 +14,7 @@ def of(body: Any) -> str:
     return hashlib.blake2b(ascii([*_parts(body, _DEPTH)]).encode(), digest_size=8).hexdigest()
 
 
-def _function(value: Any) -> FunctionType | None:
+def function_of(value: Any) -> FunctionType | None:
     while isinstance(value, functools.partial):
         value = value.func
     if type(value).__module__.startswith("numba") or type(value).__name__ == "method":
@@ -23,28 +23,28 @@ def _function(value: Any) -> FunctionType | None:
 
 
 def _parts(body: Any, depth: int) -> Iterator[object]:
-    function = _function(body)
+    function = function_of(body)
     if function is None:
         yield type(body).__qualname__, str(getattr(body, "__name__", ""))
         return
-    codes = list(_codes(function.__code__))
-    for code in codes:  # without line numbers, and without sets, whose order differs between runs
+    nested = list(codes(function.__code__))
+    for code in nested:  # without line numbers, and without sets, whose order differs between runs
         yield code.co_code, code.co_names, [c for c in code.co_consts if type(c) in _PLAIN]
     if depth:
-        named = [function.__globals__.get(name) for code in codes for name in code.co_names]
+        named = [function.__globals__.get(name) for code in nested for name in code.co_names]
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # it is not filled yet
                 named.append(cell.cell_contents)
         for value in named:
-            if _function(value) is not None:
+            if function_of(value) is not None:
                 yield from _parts(value, depth - 1)
 
 
 _PLAIN = (int, float, complex, str, bytes, bool, tuple)
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def codes(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from codes(constant)

@@ -6,6 +6,7 @@ and pop the dispatcher asks `takers` and wakes sleepers among them.
 """
 
 from stardial._nodes import Job
+from stardial._scheduling.models import Models
 
 
 class Policy:
@@ -33,3 +34,8 @@ class Policy:
 
     def tick(self, elapsed: float) -> None:
         """Called some twenty times a second, with the nanoseconds since the last call."""
+
+
+def learn_from(job: Job, models: Models) -> None:
+    if job.timing is not None and job.error is None and not job.instrumented and job.case:
+        models.ran(job.case, job.timing)

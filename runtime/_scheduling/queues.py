@@ -46,19 +46,13 @@ class Lane:
 
     def pop_late(self) -> Job:
         """One of those that would be the last to go."""
-        ranked = self._ranked
-        job = (
-            ranked.pop()[2]
-            if ranked and (ranked[-1][0] > 0 or not self._plain)
-            else self._plain.pop()
-        )
+        job = self._ranked.pop()[2] if self._is_ranked_last() else self._plain.pop()
         self.size -= 1
         return job
 
     def late_priority(self) -> int:
         """Of the job that `pop_late` would give."""
-        ranked = self._ranked
-        return -ranked[-1][0] if ranked and (ranked[-1][0] > 0 or not self._plain) else 0
+        return -self._ranked[-1][0] if self._is_ranked_last() else 0
 
     def part_before(self, priority: int) -> float:
         """Roughly what part of its jobs would go before a later one of that priority."""
@@ -75,6 +69,10 @@ class Lane:
     def _is_ranked_first(self) -> bool:
         ranked = self._ranked
         return len(ranked) > 0 and (len(ranked) == self.size or ranked[0][0] < 0)
+
+    def _is_ranked_last(self) -> bool:
+        ranked = self._ranked
+        return len(ranked) > 0 and (len(ranked) == self.size or ranked[-1][0] > 0)
 
 
 class CentralQueue(Policy):

@@ -1,8 +1,10 @@
 """NVTX ranges around each body and each copy, in the domain "Stardial"."""
 
 import contextlib
+import threading
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 
 from stardial.profiling._errors import ProbeUnavailable
 from stardial.profiling._probes.monitor import Complaints
@@ -25,7 +27,9 @@ class Ranges(Hook):
             import nvtx
         except ImportError as error:
             raise ProbeUnavailable(f"{error}; install Stardial with its nvtx extra") from error
+        nvtx.get_domain(_DOMAIN)  # loads the profiler's library now, and not in the first task
         self._nvtx = nvtx
+        self._thread = threading.local()
         self._complaints = complaints
 
     def before(self, job: Job) -> None:
@@ -48,6 +52,17 @@ class Ranges(Hook):
                     self._nvtx.pop_range(_DOMAIN)
 
     def _push(self, message: str, category: str, coloured_by: str, payload: int) -> None:
+        if not hasattr(self._thread, "named"):
+            self._thread.named = True
+            _name_this_thread()
         text = printable(message[:_MAX_LENGTH]).encode(errors="backslashreplace").decode()
         colour = _COLOURS[zlib.crc32(coloured_by.encode(errors="replace")) % len(_COLOURS)]
         self._nvtx.push_range(text, 0xFF000000 | colour, _DOMAIN, category, payload)
+
+
+def _name_this_thread() -> None:
+    """Nsight labels a row with the kernel's name for its thread. The user's threads keep theirs."""
+    owner, _, name = threading.current_thread().name.partition(" ")
+    if owner == "stardial":
+        with contextlib.suppress(OSError):
+            Path("/proc/thread-self/comm").write_text(name)
