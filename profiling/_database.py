@@ -19,7 +19,7 @@ from stardial.profiling._errors import ProfileError
 from stardial.profiling._states import NAMES
 
 APPLICATION_ID = 0x53444C31  # "SDL1"
-VERSION = 2
+VERSION = 3
 _PATIENCE = 30.0  # seconds for which another writer may hold the file
 _SMALLEST_PAGE = 512
 _OLDEST_SQLITE = 3, 25  # the `states` view has a window function

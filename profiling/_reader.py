@@ -52,6 +52,12 @@ _TRANSFERS = {
     "nbytes": ("i8", "nbytes"),
     "eviction": ("?", "eviction"),
 }
+_WAITS = {
+    "id": ("i8", "id"),
+    "awaited": ("i8", "awaited"),
+    "start": ("i8", "start_ns"),
+    "end": ("i8", "end_ns"),
+}
 _SAMPLE = {"start": ("i8", "start_ns"), "end": ("i8", "end_ns"), "node": ("i4", "node")}
 _LINKS = _SAMPLE | {
     "tx": ("i8", "tx_bytes"),
@@ -97,6 +103,7 @@ def read_runs(connection: sqlite3.Connection, only: int | None) -> list[Run]:
         events = probes.get("counters", {}).get(HOST, {}).get("events", ())
         peers = connection.execute("SELECT node, address FROM peers WHERE run = ?", (number,))
         edges = _rows(connection, "dependencies", _EDGES, number)
+        waits = _rows(connection, "task_waits", _WAITS, number)
         run = Run(
             number=number,
             label=f"{names[number]}: " if len(headers) > 1 else "",
@@ -113,6 +120,7 @@ def read_runs(connection: sqlite3.Connection, only: int | None) -> list[Run]:
             workers=_tracks(connection, number, first_worker),
             tasks=tasks,
             steps=steps,
+            waits=waits[np.isin(waits["id"], tasks["id"])],  # the others' tasks have yet to end
             transfers=transfers,
             edges=edges,
             remote=edges[:0],

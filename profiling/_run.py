@@ -81,6 +81,8 @@ class Run:
     tasks: Rows
     """By id, which is also an order in which they could run."""
     steps: Rows
+    waits: Rows
+    """Inside the bodies of CPU tasks."""
     transfers: Rows
     edges: Rows
     remote: Rows

@@ -77,6 +77,11 @@ class Tables:
             """{id}, {kind}, {data}, {follows},
             {submit} - {origin}, {ready} - {origin}, {end} - {origin}""",
         )
+        self.waits = Table(
+            "task_waits",
+            "id awaited start end",
+            "{id}, {awaited}, {start} - {origin}, {end} - {origin}",
+        )
         self.transfers = Table(
             "transfer_rows",
             "src dst data nbytes start end eviction",

@@ -65,6 +65,9 @@ class Listener(Protocol):
     def waited(self, since: int, node: Node | None) -> None:
         """The program has been waiting for a node, or for all."""
 
+    def body_waited(self, job: Job, worker_bit: int, since: int, node: Node | None) -> None:
+        """The same of a worker's thread in a body; `None` if it gave up."""
+
 
 class Graph:
     """Every method but `locked`, `submit` and `abandon` is called with `lock` held."""

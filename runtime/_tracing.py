@@ -95,6 +95,11 @@ class Tracer:
         kind = "wait_all" if node is None else "wait"
         self._step(number, kind, None, follows, since, self._books.clock())
 
+    def body_waited(self, job: Job, worker_bit: int, since: int, node: Node | None) -> None:
+        if job.submitted is not None and worker_bit & self._cpus:  # a GPU's time is not its body's
+            awaited = NULL if node is None else node.number
+            self._tables.waits.add((job.number, awaited, since, self._books.clock()))
+
     def _join(self, data: Data) -> None:
         number, now = self._next_number(), self._books.clock()
         writer, *readers = data.history

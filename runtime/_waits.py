@@ -12,7 +12,7 @@ from stardial._deadlock import Waiter, is_deadlocked
 from stardial._dispatch import Dispatcher
 from stardial._errors import TimedDeadlockError
 from stardial._graph import Graph
-from stardial._nodes import RUNNING, Acquire, Node
+from stardial._nodes import RUNNING, Acquire, Job, Node
 from stardial.profiling._errors import DeadlockError
 
 _FIRST_LOOK = 0.01  # seconds; then doubling, so that a long wait costs next to nothing
@@ -93,7 +93,7 @@ class Waits:
     ) -> Any:
         """The next thing put on the bell. `wants` is as in `Waiter`; `tick` is called often."""
         thread, pause, since = threading.get_ident(), _FIRST_LOOK, self._graph.clock()
-        wait, lock = _Wait(wants, deadline < math.inf), self._graph.locked()
+        wait, lock, rung = _Wait(wants, deadline < math.inf), self._graph.locked(), None
         try:
             with lock:
                 self._waiting[thread] = wait
@@ -118,12 +118,19 @@ class Waits:
         finally:
             with lock:
                 self._waiting.pop(thread, None)
+                if bit := self._dispatcher.bits.get(thread):
+                    self._report_of_body(bit, since, rung)
 
     def _report(self, since: int, node: Node | None) -> None:
         graph = self._graph
         by_the_program = threading.get_ident() not in self._dispatcher.bits
         if graph.listener is not None and by_the_program and graph.closed is None:
             graph.listener.waited(since, node)
+
+    def _report_of_body(self, bit: int, since: int, node: Node | None) -> None:
+        job, listener = self._dispatcher.running.get(bit), self._graph.listener
+        if listener is not None and type(job) is Job and job.state == RUNNING:  # not in a callback
+            listener.body_waited(job, bit, since, node)
 
     def _refuse_if_broken(self) -> None:
         if self._graph.broken is not None:

@@ -19,6 +19,7 @@ from stardial.profiling._tables import NULL, Tables
 MS = 1_000_000
 FIXTURE = ROOT / "tests" / "fixtures" / "profile-1.stardial"
 PROBED_FIXTURE = FIXTURE.with_name("profile-2.stardial")
+NESTED_FIXTURE = FIXTURE.with_name("profile-3.stardial")
 GB = 10**9
 NASTY = "=1+1\"'\\</script><img src=x onerror=alert(1)>[red]\x1b[31m\r\n&lt;é"
 
@@ -210,6 +211,20 @@ def write_probed(path):
 
     schedule = [T("long", 0, 0, 40), T("short", 1, 10, 10), T("kernel", 2, 25, 50)]
     return write(path, schedule, 2, 1, copies=[(0, 1, "x", 20, 25, 0)], more=probes)
+
+
+def write_nested(path):
+    """Each task computes for 10 ms, then waits 30 for a kernel, which waits for its upload."""
+    schedule, waits = [], []
+    for n in range(20):
+        start = 10 * n
+        schedule += [
+            T("outer", n % 4, start, 40, cpu=10),
+            T("kernel", 4, start + 32.5, 7.5, submit=start + 10, waiting=2.5),
+        ]
+        waits += [2 * n + 1, 2 * n + 2, (start + 10) * MS, (start + 40) * MS]
+    copies = [(0, 1, "x", 10 * n + 30, 10 * n + 32.5, 0) for n in range(20)]
+    return write(path, schedule, 4, 1, cores=5, copies=copies, more=lambda t, _: t.waits.add(waits))
 
 
 def side_by_side(count, workers, length=10, **options):

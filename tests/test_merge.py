@@ -6,7 +6,7 @@ import sqlite3
 
 import attrs
 import pytest
-from profiles import FIXTURE, MS, PROBED_FIXTURE, chain, write
+from profiles import FIXTURE, MS, NESTED_FIXTURE, PROBED_FIXTURE, chain, write
 from support import python
 
 from stardial import profiling
@@ -43,10 +43,10 @@ def test_a_host_is_aligned_once_by_its_wall_clock(tmp_path, capsys, error, said)
     assert said in capsys.readouterr().err
 
 
-def test_both_formats_merge_whole_and_a_run_is_taken_once(tmp_path):
-    merged = merge(tmp_path / "first", FIXTURE, PROBED_FIXTURE, FIXTURE)
+def test_all_formats_merge_whole_and_a_run_is_taken_once(tmp_path):
+    merged = merge(tmp_path / "first", FIXTURE, PROBED_FIXTURE, FIXTURE, NESTED_FIXTURE)
     assert merge(tmp_path / "second", tmp_path / "first", PROBED_FIXTURE).tasks == merged.tasks
-    for run, path in enumerate((FIXTURE, PROBED_FIXTURE), 1):
+    for run, path in enumerate((FIXTURE, PROBED_FIXTURE, NESTED_FIXTURE), 1):
         alone, within = profiling.load(path), profiling.load(tmp_path / "first", run=run)
         assert [attrs.evolve(task, run=1) for task in within.tasks] == list(alone.tasks)
         assert within.report() | {"runs": None} == alone.report() | {"runs": None}

@@ -17,7 +17,7 @@ import scipy.io
 import scipy.sparse
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from profiles import FIXTURE, PROBED_FIXTURE
+from profiles import FIXTURE, NESTED_FIXTURE, PROBED_FIXTURE
 
 from stardial import _settings
 from stardial._cli import main
@@ -280,7 +280,7 @@ def in_use(data):
     return [place for place, byte in enumerate(data) if byte]
 
 
-PROFILES = [path.read_bytes() for path in (FIXTURE, PROBED_FIXTURE)]
+PROFILES = [path.read_bytes() for path in (FIXTURE, PROBED_FIXTURE, NESTED_FIXTURE)]
 READERS = [
     ["report"],
     ["predict"],

@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from profiles import FIXTURE, GB, PROBED_FIXTURE, SAMPLED, write_probed
+from profiles import FIXTURE, GB, NESTED_FIXTURE, PROBED_FIXTURE, SAMPLED, write_probed
 from test_trace import query
 
 import stardial as sd
@@ -83,11 +83,13 @@ def test_stalls_by_reason_line_and_pc(path):
     assert ("10 dropped" in text, "\x1b" in text) == (True, False)
 
 
-def test_an_older_profile_is_read_untouched_and_upgraded_by_a_writer(tmp_path):
-    path = shutil.copy(FIXTURE, tmp_path / "p")
+@pytest.mark.parametrize(("older", "lacks"), [(FIXTURE, "links"), (PROBED_FIXTURE, "task_waits")])
+def test_an_older_profile_is_read_untouched_and_upgraded_by_a_writer(tmp_path, older, lacks):
+    path = shutil.copy(older, tmp_path / "p")
     before = profiling.load(path)
-    assert (before.report()["links"], path.read_bytes()) == ([], FIXTURE.read_bytes())
+    assert (before.report()[lacks], path.read_bytes()) == ([], older.read_bytes())
     with sd.Runtime(ncpu=1, ncuda=0, trace=path, counters="faults") as rt:
         rt.submit(abs, 1)
     assert profiling.load(path, run=1).report() == before.report()
-    assert query(path, "SELECT run, name FROM counters") == [(2, "faults")]
+    assert query(path, "SELECT name FROM counters WHERE run = 2") == [("faults",)]
+    assert query(path, "PRAGMA user_version") == query(NESTED_FIXTURE, "PRAGMA user_version")

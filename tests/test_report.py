@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from profiles import FIXTURE, MS, NASTY, T, chain, side_by_side, write
+from profiles import FIXTURE, MS, NASTY, NESTED_FIXTURE, T, chain, side_by_side, write, write_nested
 
 import stardial as sd
 from stardial import profiling
@@ -190,6 +190,19 @@ def test_a_planted_cause_comes_first(tmp_path, kind, cost, schedule, machine, sa
 )
 def test_a_healthy_run_has_no_findings(tmp_path, schedule, machine):
     assert write(tmp_path / "p", schedule, **machine).report()["findings"] == []
+
+
+@pytest.mark.parametrize("written", ["now", "as the fixture of format 3"])
+def test_bodies_that_wait_for_kernels_are_not_taken_for_work(tmp_path, written):
+    """Four at a time use one core, as under the GIL; but it is the GPU that sets the pace."""
+    profile = write_nested(tmp_path / "p") if written == "now" else profiling.load(NESTED_FIXTURE)
+    report = profile.report()
+    assert report["task_waits"] == [{"name": "outer", "count": 20, "total_ns": 600 * MS}]
+    assert "'outer' spent 600 ms of its total waiting for other tasks, in 20 tasks." in str(report)
+    costs = {finding["kind"]: finding["cost_ns"] / MS for finding in report["findings"]}
+    assert (next(iter(costs)), costs["transfer_bound"]) == ("transfer_bound", 50)
+    assert not {"gil_bound", "oversubscribed", "imbalance"} & set(costs)
+    assert "waits as long again" in str(predict(profile._runs, None, None))
 
 
 def test_a_finding_never_costs_more_than_its_cause_took(tmp_path):

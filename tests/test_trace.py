@@ -85,6 +85,40 @@ def test_the_fixture_of_format_1_opens_whole():
     check_sample(FIXTURE)
 
 
+def test_a_cpu_bodys_waits_are_recorded_and_no_others(path, clock):
+    kernel = Gate()
+    slow = sd.codelet(sd.RW, where="cuda", name="slow")(
+        lambda x: sd.current_stream().enqueue(kernel)
+    )
+
+    def outer():
+        x = rt.register(np.zeros(1))
+        inner = rt.submit(slow, x)
+        with pytest.raises(TimeoutError):
+            inner.result(0)
+        clock.advance(1 * MS)
+        x.get()
+        clock.advance(2 * MS)
+
+    with runtime_on([FakeDevice(clock=clock)], ncpu=2, trace=path) as rt:
+        task = rt.submit(outer)
+        eventually(lambda: any(not w.timed for w in list(rt._engine.waits._waiting.values())))
+        clock.advance(5 * MS)
+        kernel.open()
+        task.result()
+        held = rt.submit(gate := Gate())
+        on_the_gpu = sd.codelet(where="cuda")(lambda: held.result(0))
+        assert isinstance(rt.submit(on_the_gpu).exception(), TimeoutError)
+        gate.open()
+    (acquire,) = query(path, "SELECT id FROM steps WHERE kind = 'acquire'")[0]
+    assert query(path, "SELECT id, awaited, start_ns, end_ns FROM task_waits") == [
+        (1, None, 0, 0),
+        (1, acquire, 1 * MS, 6 * MS),
+    ]
+    report = profiling.load(path).report()
+    assert report["task_waits"] == [{"name": "outer", "count": 1, "total_ns": 5 * MS}]
+
+
 def test_the_profile_agrees_with_the_accounts_to_the_nanosecond(path):
     with runtime_on([FakeDevice()], ncpu=2, trace=path) as rt:
         handles = [rt.register(np.zeros((2, 2))) for _ in range(5)]

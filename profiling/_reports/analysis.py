@@ -48,13 +48,25 @@ class Analysis:
             self.waiting[rows[order]] = Spans.of_state(track, WAITING).within(since, start[order])
             self.on_gpu[rows] = track.kind == "cuda"
         self.executing: Ints = self.span - self.compiling - self.preempted
+        self._waiter = np.searchsorted(tasks["id"], run.waits["id"])
+        body = tasks["start"][self._waiter], tasks["end"][self._waiter]
+        self._waits = run.waits["start"].clip(*body), run.waits["end"].clip(*body)
+        self.blocked = np.zeros(len(tasks), np.int64)
+        """The part of `executing` in which a body waited for other tasks."""
+        np.add.at(self.blocked, self._waiter, self._waits[1] - self._waits[0])
+        self.active: Ints = self.span - self.blocked
 
     def tracks(self, kind: str) -> list[Track]:
         return [track for track in self.run.workers if track.kind == kind]
 
     def running(self, rows: Ints | NDArray[np.bool_]) -> Spans:
-        """When any of these tasks was running."""
-        return Spans.union(self.run.tasks["start"][rows], self.run.tasks["end"][rows])
+        """When any of these tasks was running, and not blocked."""
+        tasks, chosen = self.run.tasks, np.zeros(len(self.span), bool)
+        chosen[rows] = True
+        pauses, resumptions = (times[chosen[self._waiter]] for times in self._waits)
+        # A wait ends a stretch of its task and starts another. Any pairing gives the same union.
+        starts = np.sort(np.r_[tasks["start"][rows], resumptions])
+        return Spans.union(starts, np.sort(np.r_[tasks["end"][rows], pauses]))
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -108,7 +120,8 @@ class Analysis:
     def program_waits(self) -> tuple[Spans, Rows]:
         """When the program waited for a batch of tasks, and its waits for a single one."""
         steps, submits = self.run.steps, np.sort(self.run.tasks["submit"])
-        waits = steps[steps["kind"] < BLOCKING_STEPS]
+        in_bodies = np.isin(steps["id"], self.run.waits["awaited"])
+        waits = steps[(steps["kind"] < BLOCKING_STEPS) & ~in_bodies]
         waits = waits[np.argsort(waits["submit"], kind="stable")]
         submitted = np.searchsorted(submits, waits["submit"], side="right")
         # Waits with no submission between them are for the same batch.
@@ -151,7 +164,7 @@ class Analysis:
         """For each task, its share of the time that workers were ready to run but had no core."""
         tasks, tracks, cores = self.run.tasks, self.tracks("cpu"), self.run.machine["cores"]
         clocked = (tasks["cpu"] != NEVER) & (self.compiling == 0)
-        off_core = np.where(clocked, self.span - tasks["cpu"], 0)
+        off_core = np.where(clocked, np.maximum(0, self.active - tasks["cpu"]), 0)
         if all(track.queued is not None for track in tracks):
             share = min(1, sum(track.queued or 0 for track in tracks) / max(1, off_core.sum()))
         else:  # the kernel does not say, but cores that were full leave one explanation
@@ -182,11 +195,11 @@ class Analysis:
                 (tasks["cpu"][group.rows] != NEVER) & (self.compiling[group.rows] == 0)
             ]
             if 2 * len(rows) > len(group.rows):
-                share = tasks["cpu"][rows].sum() / max(1, self.span[rows].sum())
+                share = tasks["cpu"][rows].sum() / max(1, self.active[rows].sum())
                 # Far less than a fair share of one core is a body that sleeps.
                 suspects[rows] = 0.3 / len(self.tracks("cpu")) < share < 0.8
         wall = self.running(suspects).total
-        spans, cpu = self.span[suspects].sum(), tasks["cpu"][suspects].sum()
+        spans, cpu = self.active[suspects].sum(), tasks["cpu"][suspects].sum()
         queued = sum(track.queued or 0 for track in self.tracks("cpu"))
         took_turns = 0.6 * wall < cpu < 1.3 * wall < spans and spans - cpu > 2 * queued
         possible = self.run.machine["cores"] > 1 and self.run.machine.get("gil", True)

@@ -46,7 +46,7 @@ class Evidence:
         if all(work.values()):
             speeds = {kind: 1 / time for kind, time in work.items()}
         else:  # they do different work, and only the busier kind sets the pace
-            busy = analysis.span + analysis.waiting
+            busy = analysis.active + analysis.waiting
             loads = {"cpu": busy[~analysis.on_gpu].sum(), "cuda": busy[analysis.on_gpu].sum()}
             busiest = max(
                 loads, key=lambda kind: loads[kind] / counts[kind] if counts[kind] else -1
@@ -114,6 +114,7 @@ class Evidence:
         executing = self.analysis.executing
         long = (executing > _STRAGGLER * self.expected) & (executing > 10 * _LARGE_NS)
         explained = (self.misplaced > 0) | (self.warming > 0) | self.run.instrumented
+        explained |= 2 * self.analysis.blocked > executing
         return np.where(long & ~explained, executing - self.expected, 0)
 
     @cached_property

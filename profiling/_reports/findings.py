@@ -89,7 +89,8 @@ def submission_bound(seen: Evidence) -> _Found:
 
 def imbalance(seen: Evidence) -> _Found:
     executing = seen.analysis.executing
-    row = int((seen.straggling if seen.straggling.any() else executing - seen.warming).argmax())
+    own = executing - seen.warming - seen.analysis.blocked
+    row = int((seen.straggling if seen.straggling.any() else own).argmax())
     message = (
         "Workers ran out of tasks while others were still busy: one "
         f"'{seen.run.texts[seen.tasks['name'][row]]}' took {duration(executing[row])}, against a "
@@ -115,9 +116,9 @@ def gil_bound(seen: Evidence) -> _Found:
     analysis, rows = seen.analysis, np.flatnonzero(seen.analysis.gil_bound)
     if len(rows):
         wall = analysis.running(rows).total
-        at_once, cpu = analysis.span[rows].sum() / wall, seen.tasks["cpu"][rows].sum()
+        at_once, cpu = analysis.active[rows].sum() / wall, seen.tasks["cpu"][rows].sum()
         message = (
-            f"'{_most(seen.run, analysis.span, rows)}' ran {at_once:.1f} at a time but used only "
+            f"'{_most(seen.run, analysis.active, rows)}' ran {at_once:.1f} at a time but used only "
             f"{cpu / wall:.1f} cores, which is what holding the GIL looks like. Move its loop into "
             "NumPy or numba.njit(nogil=True); SciPy's BLAS wrappers hold the GIL too."
         )
@@ -212,7 +213,7 @@ def gpu_unused(seen: Evidence) -> _Found:
             )
         message = (
             "The GPU slept while CPU workers ran tasks that it cannot, mostly "
-            f"'{_most(seen.run, analysis.span, rows)}'. {cure}"
+            f"'{_most(seen.run, analysis.active, rows)}'. {cure}"
         )
         yield slept_through(rows), message
     rows = np.flatnonzero(seen.misplaced)

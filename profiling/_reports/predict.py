@@ -92,6 +92,8 @@ def _assumptions(analysis: Analysis, replay: Replay, cpus: int, gpus: int) -> li
         said.append(f"These stay on the only kind of worker that has run them: {unmeasured}.")
     if analysis.gil_bound.any() or replay.costs.tiny.any():
         said.append("The bodies that held the GIL, or are too brief to give it up, take turns.")
+    if analysis.blocked.any():
+        said.append("A body that waited for other tasks waits as long again.")
     if analysis.compiling.any():
         said.append("Each compilation happens once, and takes as long as it did.")
     if run.instrumented.any():

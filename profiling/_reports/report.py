@@ -51,6 +51,7 @@ def report_of(analyses: Sequence[Analysis]) -> Report:
         findings=sorted(found, key=lambda finding: finding["cost_ns"], reverse=True),
         workers=[worker for analysis in analyses for worker in _workers(analysis)],
         codelets=_codelets(analyses),
+        task_waits=_task_waits(analyses),
         critical_path=path,
         buses=[bus for run in runs for bus in _buses(run)],
         links=[link for run in runs for link in probed.links(run)],
@@ -142,6 +143,10 @@ def _codelets(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
     return sorted(codelets, key=lambda codelet: -codelet["total_ns"])
 
 
+def _task_waits(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
+    return _by_name([(a.run, np.flatnonzero(a.blocked), a.blocked) for a in analyses])
+
+
 def _events(parts: Sequence[tuple[Analysis, Ints]]) -> dict[str, int | None]:
     """Each event's sum, unless some of the tasks lack it."""
     sums: dict[str, int | None] = {}
@@ -153,12 +158,17 @@ def _events(parts: Sequence[tuple[Analysis, Ints]]) -> dict[str, int | None]:
 
 
 def _path(analyses: Sequence[Analysis]) -> list[dict[str, Any]]:
+    return _by_name([(a.run, a.critical_path, a.span) for a in analyses])
+
+
+def _by_name(parts: Sequence[tuple[Run, Ints, Ints]]) -> list[dict[str, Any]]:
+    """Each part is a run, some of its rows, and a time for every task."""
     times: Counter[str] = Counter()
     tasks: Counter[str] = Counter()
-    for analysis in analyses:
-        for name, rows in split_by(analysis.run.tasks["name"], analysis.critical_path):
-            times[analysis.run.texts[name]] += int(analysis.span[rows].sum())
-            tasks[analysis.run.texts[name]] += len(rows)
+    for run, chosen, each in parts:
+        for name, rows in split_by(run.tasks["name"], chosen):
+            times[run.texts[name]] += int(each[rows].sum())
+            tasks[run.texts[name]] += len(rows)
     return [
         {"name": name, "count": tasks[name], "total_ns": ns} for name, ns in times.most_common()
     ]

@@ -36,7 +36,10 @@ def of_report(report: Mapping[str, Any]) -> list[Section]:
                 for c in report["codelets"]
             ],
             prose=(0, 1),
-            notes=[_instrumented(c) for c in report["codelets"] if c["instrumented_count"]],
+            notes=[
+                *(_instrumented(c) for c in report["codelets"] if c["instrumented_count"]),
+                *map(_waited, report["task_waits"]),
+            ],
         ),
         *table(
             "Critical path",
@@ -88,6 +91,13 @@ def _instrumented(codelet: Mapping[str, Any]) -> str:
         else "only its total has that"
     )
     return f"'{codelet['name']}' spent {time} in {count(tasks, 'instrumented task')}; {effect}."
+
+
+def _waited(waits: Mapping[str, Any]) -> str:
+    return (
+        f"'{waits['name']}' spent {duration(waits['total_ns'])} of its total waiting for other "
+        f"tasks, in {count(waits['count'], 'task')}."
+    )
 
 
 def _overview(report: Mapping[str, Any]) -> list[str]:
