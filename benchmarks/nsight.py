@@ -1,7 +1,8 @@
 """Sets a profile beside what Nsight Systems recorded of the same run.
 
 export STARDIAL_PROBES=nvtx STARDIAL_TRACE=run.stardial
-nsys profile -t cuda,nvtx --export sqlite -o run python examples/cholesky.py --size 16384
+nsys profile -t cuda,nvtx -s none --cpuctxsw none -o run python examples/cholesky.py --size 16384
+nsys export -t sqlite run.nsys-rep
 python benchmarks/nsight.py run.sqlite run.stardial
 """
 

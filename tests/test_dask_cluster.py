@@ -139,7 +139,8 @@ def script_with_a_kernel(step):
 
     def task(value):
         x = get_runtime().register(np.full(1, value))
-        launched = get_runtime().submit(bump, x).result()
+        door = get_runtime().executor() if value % 2 else get_runtime()
+        launched = door.submit(bump, x).result()
         seen = vars(get_worker()).setdefault("kernels_seen", [])
         seen += [launched] * (launched not in seen)
         return int(x.get()[0]), seen.index(launched)

@@ -7,13 +7,13 @@ the worker are wrapped: `execute`, to learn the task, and `gather_dep`, to time 
 import asyncio
 import contextvars
 import hashlib
-from collections.abc import Callable, Collection, Iterable
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Self
 
 from dask.sizeof import sizeof
 from dask.utils import key_split
 
-from stardial import Codelet, Runtime, Task
+from stardial import Codelet, Runtime
 from stardial._nodes import Job
 from stardial.integrations.dask._kernels import Kernels
 from stardial.integrations.dask._pool import StardialThreadPoolExecutor
@@ -21,21 +21,22 @@ from stardial.integrations.dask._spool import Uplink
 from stardial.profiling._bus import HOST, BusAccount
 from stardial.profiling._recorder import Recorder, storable
 
-T = TypeVar("T")
-
 _task: contextvars.ContextVar[Any] = contextvars.ContextVar("stardial_dask_task", default=None)
 
 
 class _SendingRuntime(Runtime):
     def __init__(self, uplink: Uplink, options: dict[str, Any]) -> None:
         self.recorder = Recorder(uplink)
-        self._kernels = Kernels()
         super().__init__(**options, profiling=True)
+        self._kernels = Kernels()
+        self._bind = self._bind_with_known_kernels
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Task[T]:
+    def _bind_with_known_kernels(
+        self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Job:
         if isinstance(fn, Codelet) and fn._bodies.cuda is not None:
             self._kernels.reuse_in(fn._bodies.cuda.function)
-        return super().submit(fn, *args, **kwargs)
+        return self._plant.binder.bind(fn, args, kwargs)
 
     def _open_recorder(self, *trace: Any) -> Recorder:
         return self.recorder
