@@ -205,6 +205,22 @@ def test_bodies_that_wait_for_kernels_are_not_taken_for_work(tmp_path, written):
     assert "waits as long again" in str(predict(profile._runs, None, None))
 
 
+@pytest.mark.parametrize("gap", [0, 20])
+def test_a_gpu_that_sleeps_until_a_body_submits_is_not_waiting_for_the_program(tmp_path, gap):
+    """Each task computes for 10 ms and waits 30 for its kernel. The next comes after `gap`."""
+    schedule, waits = [], []
+    for n in range(10):
+        start = n * (40 + gap)
+        schedule += [
+            T("outer", 0, start, 40, submit=start, cpu=10),
+            T("kernel", 1, start + 10, 30, submit=start + 10),
+        ]
+        waits += [2 * n + 1, 2 * n + 2, (start + 10) * MS, (start + 40) * MS]
+    report = write(tmp_path / "p", schedule, 1, 1, more=lambda t, _: t.waits.add(waits)).report()
+    costs = {finding["kind"]: finding["cost_ns"] / MS for finding in report["findings"]}
+    assert costs == {"gpu_unused": 100} | ({"submission_bound": 9 * gap} if gap else {})
+
+
 def test_a_finding_never_costs_more_than_its_cause_took(tmp_path):
     """The GPU's own loss and the others' wait for it are the same time."""
     slow = [T("lib", 1, 0, 100, runs_on=3), T("lib", 1, 100, 1, (0,), runs_on=3)]

@@ -74,6 +74,18 @@ class Evidence:
         return self.average(lambda track: self.sleep[track][cause])
 
     @cached_property
+    def unfed(self) -> float:
+        """The time idle for want of a submission from outside.
+
+        Where bodies wait for tasks of their own, a GPU also sleeps until they submit those, and
+        only the CPU workers' sleep tells of the program.
+        """
+        idle, cpus = self.idle("not_submitted"), self.analysis.tracks("cpu")
+        if not self.analysis.blocked.any():
+            return idle
+        return min(idle, sum(self.sleep[track]["not_submitted"] for track in cpus) / len(cpus))
+
+    @cached_property
     def expected(self) -> NDArray[np.float64]:
         """For each task, its codelet's median on the kind of worker that ran it."""
         expected = np.zeros(len(self.tasks))

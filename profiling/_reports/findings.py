@@ -66,7 +66,7 @@ def serial_chain(seen: Evidence) -> _Found:
 
 def submission_bound(seen: Evidence) -> _Found:
     submits = seen.tasks["submit"]
-    cost = seen.idle("not_submitted") - seen.small_cost - seen.peer_wait
+    cost = seen.unfed - seen.small_cost - seen.peer_wait
     if len(submits) < 2 or cost <= 0:
         return
     name = _most(seen.run, np.diff(submits, prepend=submits[0]).clip(0))
