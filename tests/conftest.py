@@ -5,7 +5,7 @@ import os
 import pytest
 from fake_device import FakeDevice, runtime_on
 from fake_nvml import FakeNvml
-from hypothesis import settings
+from hypothesis import Phase, settings
 from support import FakeClock, Gate
 
 import stardial as sd
@@ -18,7 +18,9 @@ if not HAS_GPU:
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # read when Numba is first imported
 os.environ["NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS"] = "0"
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# Explaining a failure leaves `sys.monitoring` on, and the signal tests then interrupt pytest.
+PHASES = [phase for phase in Phase if phase != Phase.explain]
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, phases=PHASES)
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=3000)
 settings.load_profile("seeded")
 

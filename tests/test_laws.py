@@ -243,10 +243,12 @@ def test_law_4_no_count_is_lost_among_threads(readers, rounds):
         """Checks that an account's lock is held, and invites a thread switch."""
 
         now, locks = 0, ()
+        ticking = threading.Lock()  # the worker and the bus read it under different locks
 
         def __call__(self):
             assert not self.locks or any(lock.locked() for lock in self.locks)
-            self.now = now = self.now + 1
+            with self.ticking:
+                self.now = now = self.now + 1
             threading.Event().wait(1e-6 if now % 7 == 0 else 0)
             return now
 
