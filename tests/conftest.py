@@ -1,6 +1,7 @@
 """Without a GPU, Numba's simulator stands in for one, and tests marked `gpu` are skipped."""
 
 import os
+import signal
 
 import pytest
 from fake_device import FakeDevice, runtime_on
@@ -17,6 +18,9 @@ HAS_GPU = "NUMBA_ENABLE_CUDASIM" not in os.environ and _discovery._find_gpus().g
 if not HAS_GPU:
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # read when Numba is first imported
 os.environ["NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS"] = "0"
+
+# A shell's background job inherits Ctrl-C as ignored, and so would the programs that tests start.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Explaining a failure leaves `sys.monitoring` on, and the signal tests then interrupt pytest.
 PHASES = [phase for phase in Phase if phase != Phase.explain]

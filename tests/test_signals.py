@@ -365,7 +365,7 @@ WAITS = {
 def test_ctrl_c_interrupts_a_wait_and_leaves_the_runtime_usable(rt, wait):
     x = rt.register(np.zeros(1))
     gate = occupy(rt, x)
-    with handling(signal.SIGINT, signal.default_int_handler), pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
         once_waiting(rt, signal.SIGINT)
         wait(rt, x)
     gate.open()
@@ -376,7 +376,7 @@ def test_ctrl_c_interrupts_a_producer_that_is_held_back():
     with sd.Runtime(ncpu=1, ncuda=0, limit_max_submitted_tasks=1) as rt:
         gate = occupy(rt)
         timer = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
-        with handling(signal.SIGINT, signal.default_int_handler), pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
             timer.start()
             rt.submit(fail)
         gate.open()
