@@ -15,6 +15,7 @@ from stardial.profiling._clock import Clock
 
 _UNSYNCHRONISED = 5  # TIME_ERROR
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_TIME_NAMESPACE = Path("/proc/self/timens_offsets")
 
 
 def core_count() -> int:
@@ -76,5 +77,14 @@ def _wall_clock_error() -> int | None:
 def clock_identity(clock: Clock) -> str | None:
     """The same for two runs if their instants can be compared as they are."""
     if clock is time.monotonic_ns and _BOOT_ID.exists():
-        return f"monotonic {_BOOT_ID.read_text().strip()}"
+        identity, offset = f"monotonic {_BOOT_ID.read_text().strip()}", _monotonic_offset()
+        return f"{identity} {offset:+}" if offset else identity
     return None
+
+
+def _monotonic_offset() -> int:
+    """From the kernel's own clock, in a container with a time namespace, as one that was moved."""
+    with contextlib.suppress(OSError, ValueError):
+        _, seconds, nanoseconds = _TIME_NAMESPACE.read_text().split()[:3]
+        return int(seconds) * 10**9 + int(nanoseconds)
+    return 0

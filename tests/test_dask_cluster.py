@@ -199,7 +199,8 @@ def test_a_killed_worker_and_clocks_that_differ(tmp_path):
 
         real, shift = time.monotonic_ns, (dask_worker.name + 1) * 10**15
         time.monotonic_ns = lambda: real() + shift
-        _machine.clock_identity = lambda clock: f"host {dask_worker.name}"
+        if dask_worker.name:  # the other is a clone of the scheduler's machine, with its boot id
+            _machine.clock_identity = lambda clock: "another host"
 
     plugin, path = Plugin(ncuda=0), tmp_path / "p"
     with cluster() as client:
@@ -231,6 +232,13 @@ def test_the_offset_between_two_clocks():
     assert offset.estimate() == (1000, 10)
     offset.add(9000, 10_110, 9020)  # it has drifted by 100
     assert offset.estimate() == (1050, 60)
+
+
+@pytest.mark.parametrize(("theirs", "may"), [(99, False), (100, True), (200, True), (201, False)])
+def test_a_reading_outside_the_round_trip_is_of_another_clock(theirs, may):
+    offset = _spool.Offset()
+    offset.add(100, theirs, 200)
+    assert offset.may_be_zero() is may
 
 
 def test_the_example(tmp_path):

@@ -9,8 +9,10 @@ import pytest
 from profiles import FIXTURE, MS, NESTED_FIXTURE, PROBED_FIXTURE, chain, write
 from support import python
 
+import stardial as sd
 from stardial import profiling
 from stardial._cli import main
+from stardial.profiling import _machine
 
 
 def rank(path, clock, origin_ms, unix_ms, error=None):
@@ -68,6 +70,27 @@ def test_processes_of_one_host_share_a_clock(tmp_path):
     merged = merge(tmp_path / "both", tmp_path / "b", tmp_path / "a")
     assert merged.tasks[1].end_time < merged.tasks[0].submit_time
     assert [run["clock_error_ns"] for run in merged.report()["runs"]] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("offset", "shared"), [(None, True), ("0 0", True), ("5000 0", False), ("0 1", False)]
+)
+def test_a_container_may_have_a_clock_of_its_own(tmp_path, monkeypatch, offset, shared):
+    (tmp_path / "boot").write_text("the same\n")
+    monkeypatch.setattr(_machine, "_BOOT_ID", tmp_path / "boot")
+    monkeypatch.setattr(_machine, "_TIME_NAMESPACE", offsets := tmp_path / "offsets")
+    sd.Runtime(1, 0, trace=tmp_path / "host").shutdown()
+    if offset:
+        offsets.write_text(f"monotonic     {offset}\nboottime      7 0\n")
+    for name in ("first", "second"):
+        sd.Runtime(1, 0, trace=tmp_path / name).shutdown()
+
+    def method(*names):
+        merged = merge(tmp_path / "-".join(names), *(tmp_path / name for name in names))
+        return merged.report()["runs"][1]["aligned_by"]
+
+    assert method("host", "first").startswith("a shared clock" if shared else "wall clocks")
+    assert method("first", "second") == "a shared clock"
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, lambda path: path.symlink_to(path)])

@@ -68,6 +68,9 @@ class Offset:
         self._low, self._high = max(self._low, theirs - received), min(self._high, theirs - sent)
         self._trip = min(self._trip, received - sent)
 
+    def may_be_zero(self) -> bool:
+        return self._low <= 0 <= self._high
+
     def estimate(self) -> tuple[int, int]:
         """With its error. Bounds that have crossed mean that the clocks drift by that much."""
         low, high = int(self._low), int(self._high)
@@ -140,7 +143,9 @@ class Uplink:
         sent = time.monotonic_ns()
         clock, theirs = await self._worker.scheduler.stardial_store(data=data)
         self._offset.add(sent, theirs, time.monotonic_ns())
-        self._aligned = clock, *((0, 0) if clock == self._own_clock else self._offset.estimate())
+        # Clones of a running virtual machine give one name to clocks that differ.
+        shared = clock == self._own_clock and self._offset.may_be_zero()
+        self._aligned = clock, *((0, 0) if shared else self._offset.estimate())
 
 
 async def fetch(scheduler: Any, path: Path) -> None:
