@@ -18,6 +18,9 @@ from stardial._cli import main
 from stardial.integrations.dask import Plugin, _spool, get_runtime
 
 LOCAL = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+on_numbas_device = pytest.mark.parametrize(
+    "backend", ["simulator", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
+)
 
 
 @contextlib.contextmanager
@@ -96,7 +99,8 @@ def test_every_task_is_there_once_after_its_dependency(client, tmp_path):
     assert (tmp_path / "o.dot").read_text().count(" -> ") == 9
 
 
-def test_a_task_can_fail_secede_and_use_its_workers_gpu(client, tmp_path):
+@on_numbas_device
+def test_a_task_can_fail_secede_and_use_its_workers_gpu(backend, client, tmp_path):
     def on_the_gpu():
         from kernels import add, gpu
 
@@ -148,7 +152,8 @@ def script_with_a_kernel(step):
     return task
 
 
-def test_a_kernel_that_comes_with_each_task_is_compiled_once(client):
+@on_numbas_device
+def test_a_kernel_that_comes_with_each_task_is_compiled_once(backend, client):
     options = {"workers": min(client.nthreads()), "pure": False}
     for number, step in enumerate([1, 1000]):  # the second differs in a constant alone
         task = script_with_a_kernel(step)
