@@ -83,7 +83,7 @@ def clock_identity(clock: Clock) -> str | None:
 
 
 def _monotonic_offset() -> int:
-    """From the kernel's own clock, in a container with a time namespace, as one that was moved."""
+    """Nanoseconds that a container's time namespace adds to the kernel's clock; 0 without one."""
     with contextlib.suppress(OSError, ValueError):
         _, seconds, nanoseconds = _TIME_NAMESPACE.read_text().split()[:3]
         return int(seconds) * 10**9 + int(nanoseconds)
