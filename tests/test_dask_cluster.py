@@ -6,7 +6,7 @@ import operator
 import os
 import signal
 import time
-from collections import Counter
+from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from support import ROOT, eventually, python
 
 import stardial as sd
 from stardial._cli import main
-from stardial.integrations.dask import Plugin, _spool, get_runtime
+from stardial.integrations.dask import Plugin, _kernels, _spool, get_runtime
 
 LOCAL = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 on_numbas_device = pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_a_task_can_fail_secede_and_use_its_workers_gpu(backend, client, tmp_pat
     )
 
 
-def script_with_a_kernel(step):
+def script_with_a_kernel(step, way):
     """What `__main__` or a notebook defines is pickled by value, and so is this."""
     from numba import cuda
 
@@ -135,17 +135,30 @@ def script_with_a_kernel(step):
     def kernel(x):
         x[0] += step
 
-    def launch(x):
-        kernel[1, 1, sd.current_stream()](x)
-        return kernel
+    def launch(x, which):
+        which[1, 1, sd.current_stream()](x)
+        return which
 
-    bump = sd.codelet(sd.RW, where="cuda", name="bump")(lambda x: launch(x))
+    def helper(x):
+        return launch(x, kernel)
+
+    table = {"bump": (kernel,)}
+    body, args, kwargs = {
+        "helper": (lambda x: helper(x), [], {}),
+        "argument": (launch, [kernel], {}),
+        "keyword": (launch, [], {"which": kernel}),
+        "default": (lambda x, which=kernel: launch(x, which), [], {}),
+        "keyword default": (lambda x, *, which=kernel: launch(x, which), [], {}),
+        "table": (lambda x: launch(x, table["bump"][0]), [], {}),
+        "list": (lambda x, steps: launch(x, steps[0]), [[kernel]], {}),
+    }[way]
+    bump = sd.codelet(sd.RW, where="cuda", name="bump")(body)
 
     def task(value):
         x = get_runtime().register(np.full(1, value))
         door = get_runtime().executor() if value % 2 else get_runtime()
-        launched = door.submit(bump, x).result()
-        seen = vars(get_worker()).setdefault("kernels_seen", [])
+        launched = door.submit(bump, x, *args, **kwargs).result()
+        seen = vars(get_worker()).setdefault(f"kernels seen by {way}", [])
         seen += [launched] * (launched not in seen)
         return int(x.get()[0]), seen.index(launched)
 
@@ -155,10 +168,20 @@ def script_with_a_kernel(step):
 @on_numbas_device
 def test_a_kernel_that_comes_with_each_task_is_compiled_once(backend, client):
     options = {"workers": min(client.nthreads()), "pure": False}
-    for number, step in enumerate([1, 1000]):  # the second differs in a constant alone
-        task = script_with_a_kernel(step)
-        found = [client.submit(task, n, **options).result() for n in range(3)]
-        assert found == [(n + step, number) for n in range(3)]
+    for way in ("helper", "argument", "keyword", "default", "keyword default", "table", "list"):
+        for number, step in enumerate([1, 1000]):  # the second differs in a constant alone
+            task = script_with_a_kernel(step, way)
+            found = [client.submit(task, n, **options).result() for n in range(3)]
+            assert found == [(n + step, number) for n in range(3)], way
+
+
+def test_arguments_without_a_kernel_are_handed_on_as_they_are():
+    endless = [1]
+    endless.append(endless)
+    row = (np.zeros(3), "text", endless)
+    for value in (row, [row], {"row": row}, namedtuple("Pair", "a b")(1, 2), len, None):
+        assert _kernels.Kernels().reuse(value) is value
+    assert endless[1] is endless
 
 
 @pytest.mark.gpu

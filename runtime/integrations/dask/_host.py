@@ -35,7 +35,9 @@ class _SendingRuntime(Runtime):
         self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Job:
         if isinstance(fn, Codelet) and fn._bodies.cuda is not None:
-            self._kernels.reuse_in(fn._bodies.cuda.function)
+            self._kernels.reuse(fn._bodies.cuda.function)
+            args = [self._kernels.reuse(value) for value in args]
+            kwargs = {name: self._kernels.reuse(value) for name, value in kwargs.items()}
         return self._plant.binder.bind(fn, args, kwargs)
 
     def _open_recorder(self, *trace: Any) -> Recorder:

@@ -7,7 +7,7 @@ pickle alike compile alike, and the first can stand for the rest.
 
 import contextlib
 import hashlib
-from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
@@ -16,7 +16,8 @@ from stardial._scheduling.fingerprint import codes, function_of
 from stardial.profiling._locks import new_lock
 
 _KEPT = 128
-_DEPTH = 2  # the body, its helpers, and theirs
+_DEPTH = 3  # the body, its helpers and containers, and theirs
+_ITEMS = 64  # a longer container is taken for data
 
 
 class Kernels:
@@ -24,35 +25,57 @@ class Kernels:
         self._lock = new_lock()
         self._known: dict[bytes, Any] = {}
 
-    def reuse_in(self, body: Callable[..., Any], depth: int = _DEPTH) -> None:
-        """Where the body names a kernel that has been here before, make it name the earlier one."""
-        function = function_of(body)
-        if function is None:
-            return
-        scope = function.__globals__
-        for name in {name for code in codes(function.__code__) for name in code.co_names}:
-            if (earlier := self._earlier(scope.get(name), depth)) is not None:
-                scope[name] = earlier
+    def reuse(self, value: Any, depth: int = _DEPTH) -> Any:
+        """The value, with an earlier kernel wherever it leads to one that has been here before.
+
+        Functions, lists and dicts are changed in place, and only where there is such a kernel.
+        """
+        kind = type(value)
+        if kind.__module__.startswith("numba"):
+            is_kernel = kind.__module__.startswith("numba.cuda") and hasattr(value, "py_func")
+            return self._first_like(value) if is_kernel else value
+        if not depth:
+            return value
+        if kind in (tuple, list, dict) and len(value) <= _ITEMS:
+            items = [*value] if kind is tuple else value
+            places = [*value] if kind is dict else range(len(value))
+            if self._reuse_at(items, places, depth - 1) and kind is tuple:
+                return tuple(items)
+        elif (function := function_of(value)) is not None:
+            self._reuse_in(function, depth - 1)
+        return value
+
+    def _reuse_in(self, function: FunctionType, depth: int) -> None:
+        names = {name for code in codes(function.__code__) for name in code.co_names}
+        self._reuse_at(function.__globals__, names, depth)
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # it is not filled yet
-                if (earlier := self._earlier(cell.cell_contents, depth)) is not None:
+                if (earlier := self.reuse(cell.cell_contents, depth)) is not cell.cell_contents:
                     cell.cell_contents = earlier
+        defaults = [*(function.__defaults__ or ())]
+        if self._reuse_at(defaults, range(len(defaults)), depth):
+            function.__defaults__ = tuple(defaults)
+        self.reuse(function.__kwdefaults__, depth + 1)
 
-    def _earlier(self, value: Any, depth: int) -> Any:
-        module = type(value).__module__
-        if depth and not module.startswith("numba"):
-            self.reuse_in(value, depth - 1)
-        if not (module.startswith("numba.cuda") and hasattr(value, "py_func")):
-            return None
+    def _reuse_at(self, holder: Any, places: Any, depth: int) -> bool:
+        changed = False
+        for place in places:
+            with contextlib.suppress(LookupError):  # no global, or another thread has taken it out
+                value = holder[place]
+                if (earlier := self.reuse(value, depth)) is not value:
+                    holder[place], changed = earlier, True
+        return changed
+
+    def _first_like(self, kernel: Any) -> Any:
         with self._lock:
-            if getattr(value, "signatures", None) or value in self._known.values():
-                return None
+            if getattr(kernel, "signatures", None) or kernel in self._known.values():
+                return kernel
         try:
-            key = hashlib.blake2b(cloudpickle.dumps(value)).digest()
+            key = hashlib.blake2b(cloudpickle.dumps(kernel)).digest()
         except Exception:  # then it has not arrived pickled
-            return None
+            return kernel
         with self._lock:
-            self._known[key] = earlier = self._known.pop(key, value)
+            self._known[key] = earlier = self._known.pop(key, kernel)
             if len(self._known) > _KEPT:
                 del self._known[next(iter(self._known))]
         return earlier
