@@ -138,6 +138,9 @@ PLANTED = [  # kind, its cost in ms, the schedule, the machine, words of the mes
         "other busy processes",
     ),
     ("compilation", 90, side_by_side(2, 2, length=100, compiling=90), {"ncpu": 2}, "cache=True"),
+    ("compilation", 180, chain(20, compiling=9), {"ncpu": 0, "ncuda": 1, **DASK}, "20 of its 20"),
+    ("compilation", 18, chain(2, compiling=9), {"ncpu": 0, "ncuda": 1, **DASK}, "cache=True"),
+    ("compilation", 180, chain(20, compiling=9), {"ncpu": 0, "ncuda": 1}, "cache=True"),
     ("compilation", 99, COLD, {"ncpu": 0, "ncuda": 1}, "mostly 'lib'"),
     (
         "transfer_bound",
