@@ -184,6 +184,22 @@ def test_arguments_without_a_kernel_are_handed_on_as_they_are():
     assert endless[1] is endless
 
 
+def test_looking_for_kernels_does_not_undo_what_another_thread_stores(monkeypatch):
+    count = 0
+
+    def body():
+        return count
+
+    def meanwhile(value, function_of=_kernels.function_of):
+        nonlocal count
+        count += type(value) is int
+        return function_of(value)
+
+    monkeypatch.setattr(_kernels, "function_of", meanwhile)
+    _kernels.Kernels().reuse(body)
+    assert body() == 1
+
+
 @pytest.mark.gpu
 def test_two_workers_that_share_a_gpu_preempt_each_other(client, tmp_path):
     def churn(count):

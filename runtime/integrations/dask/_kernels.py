@@ -50,7 +50,8 @@ class Kernels:
         self._reuse_at(function.__globals__, names, depth)
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # it is not filled yet
-                if (earlier := self.reuse(cell.cell_contents, depth)) is not cell.cell_contents:
+                value = cell.cell_contents
+                if (earlier := self.reuse(value, depth)) is not value:
                     cell.cell_contents = earlier
         defaults = [*(function.__defaults__ or ())]
         if self._reuse_at(defaults, range(len(defaults)), depth):
