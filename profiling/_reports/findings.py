@@ -142,13 +142,14 @@ def compilation(seen: Evidence) -> _Found:
     compiling = seen.analysis.compiling
     name = _most(seen.run, compiling)
     cure = "Use cache=True, or call the function once before the part that you time."
-    for group in seen.analysis.groups if seen.run.address is not None else ():
-        compiled = np.count_nonzero(compiling[group.rows])
-        if (group.name, group.kind) == (name, "cuda") and compiled > max(2, len(group.rows) / 2):
-            cure = (
-                f"It did in {compiled:,} of its {len(group.rows):,} tasks, as when Dask pickles a "
-                "kernel with each. Pass the kernel to the codelet as an argument."
-            )
+    on_gpu = (g.rows for g in seen.analysis.groups if (g.name, g.kind) == (name, "cuda"))
+    rows = next(on_gpu, np.zeros(0, np.int64))
+    compiled = np.count_nonzero(compiling[rows])
+    if seen.run.address is not None and compiled > max(2, len(rows) / 2):
+        cure = (
+            f"It did in {compiled:,} of its {len(rows):,} tasks, as when Dask pickles a kernel "
+            "with each. Pass the kernel to the codelet as an argument."
+        )
     message = f"Numba compiled during the run, mostly for '{name}'. {cure}"
     cost = min(seen.state(COMPILING) + seen.blame["compiling"], seen.total(COMPILING))
     yield max(cost, compiling[seen.path].sum()), message
