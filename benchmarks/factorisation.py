@@ -144,7 +144,7 @@ def on_the_gpu(rounds):
         found = interleave({name: partial(matrix.time, c) for name, c in cases.items()}, 1 + rounds)
     found = {name: figures[1:] for name, figures in found.items()}
     yield Target(work, "CuPy, with its copies", 1 / 3, found["default"], found["cupy"])
-    yield Target(work, "a loop by hand", 1.3, found["default"], found["hand"])
+    yield Target(work, "a loop by hand", 1.05, found["default"], found["hand"])
     yield Target(work, "no CPU workers", 1.05, found["default"], found["alone"])
     yield Target(
         f"{work} in a third of its size", "unlimited", 2, found["limited"], found["default"]

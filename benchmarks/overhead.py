@@ -18,6 +18,7 @@ import numpy as np
 from rounds import Target, interleave
 
 import stardial as sd
+from stardial.profiling._base import machine
 
 CELLS = 64
 TASKS = 51_200
@@ -148,11 +149,11 @@ def targets(rounds):
         yield Target(work, "dask.threaded", 1 / 8, ours, found["dask"], "us")
     else:
         yield Target(work, "Dask is not installed", 1 / 8)
-    work = "Independent, chain and ring"
+    work, limit = "Independent, chain and ring", 1 if machine.core_count() >= 16 else 1.5
     if program:
-        yield Target(work, "StarPU's C", 3, mean(True), mean("starpu"), "us")
+        yield Target(work, "StarPU's C", limit, mean(True), mean("starpu"), "us")
     else:
-        yield Target(work, "libstarpu-dev is not installed", 3)
+        yield Target(work, "libstarpu-dev is not installed", limit)
     yield Target(work, "profiling off", 1.3, mean(True), mean(False), "us")
 
     for pattern in (independent, chain):

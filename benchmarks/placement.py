@@ -108,7 +108,7 @@ def launching(rounds, tasks=5000):
 
     with sd.Runtime(profiling=True) as rt:
         found = interleave({"ours": ours, "bare": bare}, 1 + rounds)
-    return Target("Empty CUDA tasks", "a Numba launch", 2.5, *(f[1:] for f in found.values()), "us")
+    return Target("Empty CUDA tasks", "a Numba launch", 2, *(f[1:] for f in found.values()), "us")
 
 
 def targets(rounds):
@@ -117,4 +117,4 @@ def targets(rounds):
         yield launching(rounds)
     else:
         yield Target("A mix of codelets", "there is no GPU", 1.1)
-        yield Target("Empty CUDA tasks", "there is no GPU", 2.5)
+        yield Target("Empty CUDA tasks", "there is no GPU", 2)

@@ -12,7 +12,9 @@ from stardial._core import graph
 from stardial.profiling._base import machine
 from stardial.profiling._probes.devices import gpus
 
-GROUPS = ("overhead", "granularity", "replay", "factorisation", "placement", "data_model")
+GROUPS = (
+    "overhead", "tracing", "granularity", "replay", "factorisation", "placement", "data_model",
+)  # fmt: skip
 HEADER = "Work", "Stardial", "Peer", "Its figure", "Ratio (range)", "At most", ""
 
 

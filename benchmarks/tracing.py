@@ -1,48 +1,43 @@
-"""Measures a trace's time and bytes for each empty task, and how they scale to a million tasks.
+"""Measures what a trace adds to the time of an empty task, and how it scales to a million tasks.
 
-The time runs until the runtime has shut down, so it includes writing the last batch.
+`run.py tracing` gives the time, which runs until the runtime has shut down and so includes writing
+the last batch. This script itself gives the memory, the file's size and the time for a report.
 """
 
 import argparse
-import gc
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import overhead
+from rounds import Target, interleave
 
 import stardial as sd
 
 BATCH = 400 * overhead.CELLS
+TIMED_TASKS = 4 * BATCH
 
 
-def per_task(pattern, tasks, path):
-    gc.collect()
+def per_task(pattern, path):
+    if path is not None:
+        path.unlink(missing_ok=True)
     with sd.Runtime(ncpu=2, ncuda=0, profiling=True, trace=path) as rt:
-        start = pattern(rt, tasks)
-    return (time.perf_counter() - start) / tasks * 1e6
+        start = pattern(rt, TIMED_TASKS)
+    return (time.perf_counter() - start) / TIMED_TASKS * 1e6
 
 
-def cost(folder, tasks, rounds):
-    print(
-        f"{'us/task':14}{'profiling':>10}{'tracing':>10}{'ratio':>8}{'range':>12}{'bytes/task':>12}"
-    )
-    path = folder / "cost"
-    for pattern in overhead.PATTERNS:
-        pairs = []
-        for _ in range(rounds):
-            path.unlink(missing_ok=True)
-            pairs.append((per_task(pattern, tasks, None), per_task(pattern, tasks, path)))
-        plain, traced = map(statistics.median, zip(*pairs, strict=True))
-        ratios = [b / a for a, b in pairs]
-        print(
-            f"{pattern.__name__:14}{plain:10.2f}{traced:10.2f}{statistics.median(ratios):8.2f}"
-            f"{f'{min(ratios):.2f}-{max(ratios):.2f}':>12}{path.stat().st_size / tasks:12.0f}"
-        )
+def targets(rounds):
+    with tempfile.TemporaryDirectory() as folder:
+        for pattern in overhead.PATTERNS:
+            cases = {path: partial(per_task, pattern, path) for path in (Path(folder, "run"), None)}
+            work = f"Traced tasks, {pattern.__name__.replace('_', ' ')}"
+            yield Target(
+                work, "the accounts alone", 1.25, *interleave(cases, rounds).values(), "us"
+            )
 
 
 def record(path, tasks):
@@ -78,21 +73,15 @@ def scale(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=102_400)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", choices=("cost", "scale"))
     parser.add_argument("--keep", metavar="FOLDER", help="where to leave the profiles and pages")
     parser.add_argument("--record", help=argparse.SUPPRESS)
+    parser.add_argument("--tasks", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.record:
         record(options.record, options.tasks)
         return
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(options.keep or scratch)
-        if options.only != "cost":  # first: a child's peak memory starts from its parent's
-            scale(folder)
-        if options.only != "scale":
-            cost(folder, options.tasks, options.rounds)
+        scale(Path(options.keep or scratch))
 
 
 if __name__ == "__main__":
