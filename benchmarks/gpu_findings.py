@@ -5,14 +5,16 @@ The finding comes from one more run of the slow program, inside `profiling.recor
 """
 
 import argparse
+import contextlib
 import importlib
 import inspect
 import json
+import multiprocessing
+import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
+import traceback
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from rounds import interleave
 from stardial import profiling
 
 LIBRARIES = "torch", "cupy", "numba", "jax", "triton"
+STEPS = 60
 KINDS = (
     "launch_bound", "host_sync", "pageable_copy", "gpu_allocation", "host_bound", "small_grid",
     "compilation", "healthy",
@@ -35,35 +38,63 @@ def programs(module):
                 yield kind, function
 
 
-def guilty_line(function):
+def guilty_lines(function):
     lines, first = inspect.getsourcelines(function)
-    return next(first + n for n, line in enumerate(lines) if line.rstrip().endswith("# the cause"))
+    return [first + n for n, line in enumerate(lines) if line.rstrip().endswith("# the cause")]
 
 
-def measure(library, rounds, steps, folder, only):
-    module = importlib.import_module(f"gpu_causes.with_{library}")
+def measure(library, options, folder, all_ready, turn):
+    """Set up a library's programs beside the other libraries', then time them alone."""
+    package = "gpu_causes.ordinary" if options.ordinary else "gpu_causes"
+    ready = []
+    try:
+        module = importlib.import_module(f"{package}.with_{library}")
+        for kind, function in programs(module):
+            if function.__name__.startswith(tuple(options.only)):
+                with failure_printed():
+                    versions = [function()] if kind == "healthy" else function()
+                    for program in versions:
+                        timed(module, program, 2)
+                    ready.append((kind, function, versions))
+    finally:
+        all_ready.wait()
+    with turn:
+        for kind, function, versions in ready:
+            with failure_printed():
+                path = folder / f"{library}-{function.__name__}.stardial"
+                facts = compare(module, versions, options, path)
+                facts |= {"name": f"{library} {function.__name__}", "kind": kind}
+                facts |= {"lines": guilty_lines(function)}
+                path.with_suffix(".json").write_text(json.dumps(facts))
 
-    def timed(program, steps=steps):
-        start = time.perf_counter_ns()
-        program(steps)
-        module.synchronize()
-        return time.perf_counter_ns() - start
 
-    for kind, function in programs(module):
-        if only and not function.__name__.startswith(tuple(only)):
-            continue
-        versions = [function()] if kind == "healthy" else function()
-        for program in versions:
-            timed(program, 2)
-        facts = {"name": f"{library} {function.__name__}", "kind": kind}
-        if kind != "healthy":
-            times = interleave({p: partial(timed, p) for p in versions}, rounds).values()
-            slow, fixed = map(statistics.median, times)
-            facts |= {"slow": slow, "saved": slow - fixed, "line": guilty_line(function)}
-        path = folder / f"{library}-{function.__name__}.stardial"
-        with profiling.record(path):
-            facts["recorded"] = timed(versions[0])
-        path.with_suffix(".json").write_text(json.dumps(facts))
+@contextlib.contextmanager
+def failure_printed():
+    try:
+        yield
+    except Exception:
+        traceback.print_exc()
+
+
+def timed(module, program, steps):
+    start = time.perf_counter_ns()
+    program(steps)
+    module.synchronize()
+    return time.perf_counter_ns() - start
+
+
+def compare(module, versions, options, path):
+    """Time the slow version and the fixed one, if there is one, and record the slow one."""
+    steps, facts = STEPS, {}
+    if options.ordinary:
+        timed(module, versions[0], 1)
+        steps = max(3, round(options.seconds * 2e9 / timed(module, versions[0], 2)))
+    if len(versions) > 1:
+        times = interleave({p: partial(timed, module, p, steps) for p in versions}, options.rounds)
+        slow, fixed = map(statistics.median, times.values())
+        facts = {"slow": slow, "saved": slow - fixed, "times": list(times.values())}
+    with profiling.record(path):
+        return facts | {"steps": steps, "recorded": timed(module, versions[0], steps)}
 
 
 def judge(path):
@@ -75,33 +106,40 @@ def judge(path):
     if facts["kind"] == "healthy":
         share = first["cost_ns"] / facts["recorded"]
         return facts["name"], first["kind"], "", cost, "", f"{share:.0%} of the run", share <= 0.1
-    error, right_line = first["cost_ns"] / facts["saved"] - 1, first["line"] == facts["line"]
+    error, right_line = first["cost_ns"] / facts["saved"] - 1, first["line"] in facts["lines"]
     met = first["kind"] == facts["kind"] and right_line and abs(error) <= 0.25
     line, saved = "right" if right_line else "wrong", f"{facts['saved'] / 1e6:.0f} ms"
     return facts["name"], first["kind"], line, cost, saved, f"{error:+.0%}", met
 
 
+def measure_all(options, folder):
+    """Measure each library in a process of its own."""
+    libraries = options.libraries or (LIBRARIES[:-1] if options.ordinary else LIBRARIES)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.25")  # JAX would take 75%.
+    spawn = multiprocessing.get_context("spawn")
+    shared = options, folder, spawn.Barrier(len(libraries)), spawn.Lock()
+    children = [spawn.Process(target=measure, args=(each, *shared)) for each in libraries]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("libraries", nargs="*", help=f"of {', '.join(LIBRARIES)}")
-    parser.add_argument("--only", nargs="+", default=[], help="the programs to run, by name")
+    parser.add_argument("--ordinary", action="store_true", help="run gpu_causes/ordinary/")
+    parser.add_argument("--only", nargs="+", default=[""], help="the programs to run, by name")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--steps", type=int, default=60, help="of each program; at most 60")
+    parser.add_argument("--seconds", type=float, default=0.2, help="of each ordinary program")
     parser.add_argument("--keep", type=Path, help="put the profiles in this folder")
     parser.add_argument("--load", type=Path, help="judge the profiles there, and run nothing")
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.child:
-        measure(options.libraries[0], options.rounds, options.steps, options.keep, options.only)
-        return
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.load or options.keep or Path(temporary)
         folder.mkdir(exist_ok=True)
-        only = ["--only", *options.only] if options.only else []
-        for library in () if options.load else options.libraries or LIBRARIES:
-            sizes = "--rounds", str(options.rounds), "--steps", str(options.steps)
-            flags = "--child", *sizes, "--keep", folder, *only
-            subprocess.run([sys.executable, __file__, library, *flags])
+        if not options.load:
+            measure_all(options, folder)
         print("| Program | First finding | Line | Its cost | The fix saved | Error | |")
         print("|---|---|---|--:|--:|--:|---|")
         for path in sorted(folder.glob("*.stardial")):
