@@ -1,4 +1,4 @@
-"""Compares `dmda` with placing a mix of codelets by hand, and times an empty CUDA task."""
+"""Compares `dmda` with placing a mix of codelets by hand."""
 
 import itertools
 import time
@@ -86,35 +86,8 @@ def placing(rounds):
     yield Target("A mix of codelets", "the better kind alone", 1, found["dmda"], [alone] * rounds)
 
 
-def launching(rounds, tasks=5000):
-    from numba import cuda
-
-    kernel, stream = cuda.jit(lambda: None), cuda.stream()
-    empty = sd.codelet(where="cuda")(lambda: kernel[1, 1, sd.current_stream()]())
-
-    def bare():
-        start = time.perf_counter()
-        for _ in range(tasks):
-            kernel[1, 1, stream]()
-        stream.synchronize()
-        return (time.perf_counter() - start) / tasks * 1e6
-
-    def ours():
-        start = time.perf_counter()
-        for _ in range(tasks):
-            rt.submit(empty)
-        rt.wait_all()
-        return (time.perf_counter() - start) / tasks * 1e6
-
-    with sd.Runtime(profiling=True) as rt:
-        found = interleave({"ours": ours, "bare": bare}, 1 + rounds)
-    return Target("Empty CUDA tasks", "a Numba launch", 2, *(f[1:] for f in found.values()), "us")
-
-
 def targets(rounds):
     if gpus.count().gpus:
         yield from placing(rounds)
-        yield launching(rounds)
     else:
         yield Target("A mix of codelets", "there is no GPU", 1.1)
-        yield Target("Empty CUDA tasks", "there is no GPU", 2)

@@ -13,7 +13,8 @@ from stardial.profiling._base import machine
 from stardial.profiling._probes.devices import gpus
 
 GROUPS = (
-    "overhead", "tracing", "granularity", "replay", "factorisation", "placement", "data_model",
+    "overhead", "tracing", "granularity", "replay", "factorisation", "placement", "gpu_tasks",
+    "data_model",
 )  # fmt: skip
 HEADER = "Work", "Stardial", "Peer", "Its figure", "Ratio (range)", "At most", ""
 
