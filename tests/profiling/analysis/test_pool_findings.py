@@ -124,3 +124,11 @@ def test_samples_say_whether_a_chain_also_needs_processes(with_gil, in_processes
 def test_a_pool_can_be_predicted_like_a_run():
     run = pool_of([100] * 8, size=2, on_core=1).run
     assert predict([run], 4, 0)["makespan_ns"] == pytest.approx(200 * MS, rel=0.01)
+
+
+def test_a_finding_marks_its_own_tasks_although_earlier_ones_were_cancelled():
+    pool = pool_of([0, 0, 1000, 200, 200, 200])
+    pool.callers.append(pool.callers[0]._replace(id=2, name="cancelled"))
+    pool.records["pid"][:2], pool.records["caller"][:2] = 0, 1
+    (finding,) = findings(pool)
+    assert finding.tasks.rows.tolist() == [2, 3, 4, 5]

@@ -37,6 +37,7 @@ class PoolEvidence:
         self.is_dask, self.is_joblib = map(pool.kind.startswith, (pools.DASK, pools.JOBLIB))
         order = np.lexsort([pool.records[field] for field in ("id", "submit", "instance")])
         order = order[pool.records["pid"][order] != 0]
+        self._row_in_run = order
         self.tasks = pool.records[order]
         self.sampled = sampled and TaskStates(*(times[order] for times in sampled))
         self.span: Ints = self.tasks["end"] - self.tasks["start"]
@@ -170,7 +171,7 @@ class PoolEvidence:
             )
         start, end = int(self.starts[rounds].min()), int(self.ends[rounds].max())
         run = self.pool.run
-        alike = run.ran & (run.tasks["name"] == run.tasks["name"][row])
+        alike = run.ran & (run.tasks["name"] == run.tasks["name"][self._row_in_run[row]])
         within = (run.tasks["start"] >= start) & (run.tasks["end"] <= end)
         return Finding(
             kind=kind,
