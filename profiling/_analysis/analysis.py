@@ -16,6 +16,9 @@ from stardial.profiling._analysis.threads.task_states import TaskStates
 from stardial.profiling._format.states import COMPILING, PREEMPTED, WAITING
 from stardial.profiling._loading.run import NEVER, Ints, Run, Track
 
+# A gap between submissions counts as the runtime's overhead up to this multiple of a worker's.
+_MAX_SUBMIT_TIMES_WORKER_OVERHEAD = 3
+
 
 class Group(NamedTuple):
     """The tasks of one codelet that ran on one kind of worker."""
@@ -57,8 +60,8 @@ class Analysis:
         self.executing: Ints = self.span - self.compiling - self.preempted
 
         self._row_of_wait = np.searchsorted(tasks["id"], run.waits["id"])
-        body = tasks["start"][self._row_of_wait], tasks["end"][self._row_of_wait]
-        self._waits = Spans(run.waits["start"].clip(*body), run.waits["end"].clip(*body))
+        bounds = tasks["start"][self._row_of_wait], tasks["end"][self._row_of_wait]
+        self._waits = Spans(run.waits["start"].clip(*bounds), run.waits["end"].clip(*bounds))
         self.blocked = np.zeros(len(tasks), np.int64)
         """The part of `executing` in which the task's body waited for other tasks."""
         np.add.at(self.blocked, self._row_of_wait, self._waits.ends - self._waits.starts)
@@ -134,7 +137,7 @@ class Analysis:
     def submit_overhead(self) -> float:
         """The time to submit a task. The rest of a gap between submissions is the program's."""
         gaps = np.diff(np.sort(self.run.tasks["submit"]))
-        return min(median(gaps), 3 * self.worker_overhead)
+        return min(median(gaps), _MAX_SUBMIT_TIMES_WORKER_OVERHEAD * self.worker_overhead)
 
     @cached_property
     def worker_overhead(self) -> float:
@@ -164,8 +167,9 @@ class Analysis:
         else:
             # Linux did not report the time in its run queue. If there were more workers than cores
             # and the cores were full, all the time off a core is taken for such time.
-            full = tasks["cpu"][measured].sum() > 0.8 * cores * self.running(measured).total
-            share = full and len(tracks) > cores
+            capacity = cores * self.running(measured).total
+            cores_were_full = tasks["cpu"][measured].sum() > 0.8 * capacity
+            share = 1 if cores_were_full and len(tracks) > cores else 0
         return np.asarray(off_core * float(share))
 
     @cached_property
@@ -175,23 +179,28 @@ class Analysis:
 
     @cached_property
     def seems_gil_bound(self) -> Mask:
-        """The tasks that ran several at once, yet used one core. None, if samples can say why."""
+        """The tasks that ran several at once, yet used only one core between them.
+
+        No task is chosen if the threads were sampled, since the samples measure waits for the GIL.
+        """
         tasks = self.run.tasks
         suspects = np.zeros(len(tasks), bool)
         if self.sampled:
             return suspects
+        measured = (tasks["cpu"] != NEVER) & (self.compiling == 0)
         for group in self.groups:
-            rows = group.rows[
-                (tasks["cpu"][group.rows] != NEVER) & (self.compiling[group.rows] == 0)
-            ]
+            rows = group.rows[measured[group.rows]]
             if 2 * len(rows) > len(group.rows):
-                share = tasks["cpu"][rows].sum() / max(1, self.active[rows].sum())
+                share_on_core = tasks["cpu"][rows].sum() / max(1, self.active[rows].sum())
                 # A body that uses far less than its fair share of one core is sleeping instead.
-                suspects[rows] = 0.3 / len(self.tracks("cpu")) < share < 0.8
+                suspects[rows] = 0.3 / len(self.tracks("cpu")) < share_on_core < 0.8
         wall = self.running(suspects).total
-        spans, cpu = self.active[suspects].sum(), tasks["cpu"][suspects].sum()
+        active, cpu = self.active[suspects].sum(), tasks["cpu"][suspects].sum()
         queued = sum(track.queued or 0 for track in self.tracks("cpu"))
-        took_turns = 0.6 * wall < cpu < 1.3 * wall < spans and spans - cpu > 2 * queued
+        used_one_core = 0.6 * wall < cpu < 1.3 * wall
+        overlapped = active > 1.3 * wall
+        had_free_cores = active - cpu > 2 * queued
+        took_turns = used_one_core and overlapped and had_free_cores
         possible = self.run.machine["cores"] > 1 and self.run.machine.get("gil", True)
         return suspects if took_turns and possible else np.zeros_like(suspects)
 

@@ -16,13 +16,17 @@ class JointGraph:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.starts: Ints = np.cumsum([0, *(len(run.graph.ids) for run in runs)])
         """The first node of each run, followed by the number of nodes."""
-        sources, targets = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+        empty = np.zeros(0, np.int64)
         placed = list(zip(runs, self.starts.tolist(), strict=False))
-        ids = np.concatenate([*sources, *(run.tasks["id"] + run.first_id for run in runs)])
-        nodes = np.concatenate([*sources, *(run.graph.node_of_task + at for run, at in placed)])
-        for run, at in placed:
-            sources += [run.graph.sources + at, nodes[ids.searchsorted(run.remote["depends_on"])]]
-            targets += [run.graph.targets + at, run.graph.ids.searchsorted(run.remote["id"]) + at]
+        task_ids = np.concatenate([empty, *(run.tasks["id"] + run.first_id for run in runs)])
+        task_nodes = np.concatenate([empty, *(run.graph.node_of_task + at for run, at in placed)])
+        sources, targets = [empty], [empty]
+        for run, first in placed:
+            sources.append(run.graph.sources + first)
+            targets.append(run.graph.targets + first)
+            # The edges from tasks of other runs.
+            sources.append(task_nodes[task_ids.searchsorted(run.remote["depends_on"])])
+            targets.append(run.graph.ids.searchsorted(run.remote["id"]) + first)
         order = np.argsort(np.concatenate(targets), kind="stable")
         self.sources, self.targets = np.concatenate(sources)[order], np.concatenate(targets)[order]
         self.first = np.searchsorted(self.targets, np.arange(self.starts[-1] + 1))

@@ -96,7 +96,8 @@ def _assumptions_for_run(
         f"measured), and a sleeping worker takes {duration(simulation.wake)} to wake ({source})."
     )
     yield from _assumptions_on_cores(analysis, cpus)
-    if (cpus == 1) != (len(analysis.tracks("cpu")) == 1) and cpus:
+    had_one_worker = len(analysis.tracks("cpu")) == 1
+    if cpus and (cpus == 1) != had_one_worker:
         yield (
             "BLAS uses as many threads as it did. In a real run that would change: a single CPU "
             "worker keeps all of BLAS's threads, while several workers get one each."
@@ -120,11 +121,9 @@ def _assumptions_for_run(
         )
     if costs.tiny.any():
         yield "Tasks that are too short to release the GIL run one at a time."
-    for held, name in (
-        (costs.holding_gil, "the GIL"),
-        (costs.holding_lock, "a lock"),
-    ):
-        if 100 * held.sum() >= (busy := _time_on_cpus(analysis)) > 0:
+    busy = _time_on_cpus(analysis)
+    for held, name in ((costs.holding_gil, "the GIL"), (costs.holding_lock, "a lock")):
+        if busy > 0 and 100 * held.sum() >= busy:
             yield f"Tasks hold {name} for {share(held.sum(), busy)} of their time, one at a time."
     if run.is_total.any():
         yield (

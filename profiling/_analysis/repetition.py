@@ -28,7 +28,10 @@ def repetition(run: Run) -> Repetition | None:
     later, distances = later[between_tasks], (later - earlier)[between_tasks]
     if total < 2 * _MIN_PASSES or not len(later):  # independent tasks are a map, and not a loop
         return None
-    shapes = run.tasks["name"] + np.bincount(later, np.log(np.pi + distances), total).round(9) * 1e6
+    # This sum hashes a task's distances in any order. Adding pi keeps 2 * 3 apart from 1 * 6.
+    hashes = np.bincount(later, np.log(np.pi + distances), total).round(9)
+    shapes = run.tasks["name"] + hashes * 1e6
+    # The first and last quarters may hold a program's set-up and its final steps.
     middle = shapes[total // 4 :][: min(total // 2, _MAX_SEARCHED)]
     period = _shortest_period(middle.tolist())
     repeated = int((shapes[period:] == shapes[:-period]).sum()) + period

@@ -17,6 +17,7 @@ A *node* is a task or a step, such as a wait or a partition, in the run's `Graph
 import heapq
 import itertools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,13 @@ from stardial.profiling._loading.run import BLOCKING_STEPS, NEVER, STEP_KINDS
 _WAIT_ALL = STEP_KINDS.index("wait_all")
 _SWITCH_INTERVAL_NS = 5_000_000  # Python's default
 _TYPICAL_WAKE_NS = 60_000  # on a virtual machine; the prediction says when it assumes this
+
+
+class _Step(NamedTuple):
+    kind: int
+    submit: int
+    ready: int
+    end: int
 
 
 class Simulation:
@@ -55,7 +63,7 @@ class Simulation:
         uses_priorities = run.settings["sched"] != "eager"
         self._rank = (-tasks["priority"] * uses_priorities).data
         self._task, self._step = graph.task.data, graph.step.data
-        self._steps = steps[["kind", "submit", "ready", "end"]].tolist()
+        self._steps = [_Step(*row) for row in steps[list(_Step._fields)].tolist()]
         self._submit = tasks["submit"].copy().data
         # Each node waits for its dependencies, and for its own submission.
         self._blockers = (np.diff(graph.first) + 1).data
@@ -101,7 +109,7 @@ class Simulation:
         """Schedule the submission of `node`, after the pause that the program made before it."""
         if node < len(self._task):
             task, step = self._task[node], self._step[node]
-            submit = self._submit[task] if step == NEVER else self._steps[step][1]
+            submit = self._submit[task] if step == NEVER else self._steps[step].submit
             pause = max(0, submit - self._recorded)
             self._recorded += pause
             self._schedule(self._now + pause, self._submit_node, node)
@@ -114,11 +122,12 @@ class Simulation:
         elif step == NEVER and self._now > (self._first_submit or 0) + self._start_up:
             submission_began = max(self._gil_free_at, self._now - self._submit_overhead)
             self._gil_free_at = submission_began + self._submit_overhead
-        if step != NEVER and self._steps[step][0] == _WAIT_ALL and self._unfinished:
+        if step != NEVER and self._steps[step].kind == _WAIT_ALL and self._unfinished:
             self._waiting_for_all = node
             return
         waits = self._program_waits_in(node)
-        self._unfinished += not waits
+        if not waits:
+            self._unfinished += 1
         self._unblock(node)
         self._dispatch(self.wake)
         if not waits:
@@ -126,7 +135,7 @@ class Simulation:
 
     def _program_waits_in(self, node: int) -> bool:
         step = self._step[node]
-        return step != NEVER and bool(self._steps[step][0] < BLOCKING_STEPS)
+        return step != NEVER and self._steps[step].kind < BLOCKING_STEPS
 
     def _unblock(self, node: int) -> None:
         """Count one thing less that `node` waits for, and make it ready if that was the last."""
@@ -135,10 +144,10 @@ class Simulation:
             return
         task = self._task[node]
         if task == NEVER:
-            _, _, ready, end = self._steps[self._step[node]]
-            self._schedule(self._now + end - ready, self._finish, node)
+            step = self._steps[self._step[node]]
+            self._schedule(self._now + step.end - step.ready, self._finish, node)
             if self._program_waits_in(node):
-                self._recorded = max(self._recorded, ready)
+                self._recorded = max(self._recorded, step.ready)
                 self._continue_program(node + 1)
         elif kinds := self._kinds[task]:
             heapq.heappush(self._queues[kinds], (self._rank[task], next(self._serial), node))
@@ -156,7 +165,7 @@ class Simulation:
     def _start_next(self, kind: int, delay: float) -> bool:
         """Start the next task on a worker of this kind. Return False if none is ready."""
         own, shared = self._queues[kind], self._queues[ON_CPU | ON_CUDA]
-        queue = own if own and not (shared and shared[0] < own[0]) else shared
+        queue = own if own and (not shared or own[0] < shared[0]) else shared
         if not queue:
             return False
         node = heapq.heappop(queue)[2]
@@ -169,12 +178,7 @@ class Simulation:
             # that keep the GIL follow one another on the thread that has it, with no such delay.
             gets_gil_at = self._gil_free_at if keeps_gil else self._gil_free_at + self.wake
         start = self._gil_free_at = gets_gil_at + self.overhead
-        codelet = self._name[task], kind
-        if codelet not in self._compiled_at:
-            if compiling := self.costs.compiling[codelet]:
-                self._compiler_free_at = max(start, self._compiler_free_at) + compiling
-            self._compiled_at[codelet] = self._compiler_free_at if compiling else 0
-        start = max(start, self._compiled_at[codelet])
+        start = self._once_compiled(task, kind, start)
         if keeps_gil:
             self._gil_free_at += time
         if kind == ON_CUDA and (launching := self._launching[task]):
@@ -186,6 +190,15 @@ class Simulation:
         else:
             self._schedule(start + time, self._finish, node)
         return True
+
+    def _once_compiled(self, task: int, kind: int, start: float) -> float:
+        """Return when a task can start. The first of its codelet waits for the one compiler."""
+        codelet = self._name[task], kind
+        if codelet not in self._compiled_at:
+            if compiling := self.costs.compiling[codelet]:
+                self._compiler_free_at = max(start, self._compiler_free_at) + compiling
+            self._compiled_at[codelet] = self._compiler_free_at if compiling else 0
+        return max(start, self._compiled_at[codelet])
 
     def _take_gil(self, node: int) -> None:
         self._gil.hold(node, self._with_gil[self._task[node]])
@@ -203,7 +216,8 @@ class Simulation:
             self._unblock(successor)
         if kind := self._running_on.pop(node, 0):
             self._last_end = self._now
-            self._asleep[kind] += not self._start_next(kind, 0)
+            if not self._start_next(kind, 0):
+                self._asleep[kind] += 1
         self._dispatch(self.wake)
         if not self._program_waits_in(node):
             self._unfinished -= 1

@@ -10,7 +10,7 @@ from stardial.profiling._analysis.task_activity import TaskActivity
 from stardial.profiling._base.errors import StardialError
 from stardial.profiling._format.codes import ON_CPU, ON_CUDA
 from stardial.profiling._format.states import SLEEPING
-from stardial.profiling._loading.run import NEVER
+from stardial.profiling._loading.run import NEVER, Ints
 
 KINDS = (ON_CUDA, ON_CPU)
 """The kinds of worker, in the order in which the runtime wakes them."""
@@ -28,21 +28,9 @@ class TaskCosts:
 
     def __init__(self, analysis: Analysis, activity: TaskActivity, workers: dict[int, int]) -> None:
         run, tasks = analysis.run, analysis.run.tasks
-        # Take out the time spent waiting for the GIL or a core, which depends on the workers.
-        own_time = np.where(
-            analysis.seems_gil_bound,
-            tasks["cpu"],
-            analysis.executing - _time_behind_others(analysis).astype(np.int64),
-        )
-        self.tiny = np.zeros(len(tasks), bool)
+        self.tiny = _tiny_tasks(analysis)
         """The tasks of CPU codelets that are too short to release the GIL."""
-        for name, kind, rows in analysis.groups:
-            if kind == "cpu" and analysis.medians[name, kind] < _TINY_NS:
-                self.tiny[rows] = True
-                # The longer tasks of such a codelet were only waiting for the GIL.
-                delayed = (own_time[rows] > _TINY_NS) & (own_time[rows] < _LONGEST_GIL_WAIT_NS)
-                own_time[rows[delayed]] = round(analysis.medians[name, kind])
-            own_time[rows[run.instrumented[rows]]] = round(analysis.medians[name, kind])
+        own_time = _undisturbed_times(analysis, self.tiny)
         self.holding_lock, self.holding_gil = np.zeros((2, len(tasks)))
         """The parts of each task's time on a CPU in which samples show that it held each."""
         if analysis.sampled:
@@ -56,24 +44,18 @@ class TaskCosts:
             # Workers that were launching at the same time were taking turns already.
             measured = np.where(run.instrumented, 0, activity.launching)
             self.launching = (measured / activity.launchers_at_once).astype(np.int64)
-            own_time = own_time - (measured - self.launching)
+            own_time -= measured - self.launching
         own_time = own_time + analysis.waiting + tasks["callback"]
+        self._fill_in_unmeasured_launching(analysis)
 
         self.time = {kind: np.full(len(tasks), float(NEVER)) for kind in KINDS}
         """Each task's time on each kind of worker, or `NEVER` if it cannot be simulated there."""
-        self.compiling: dict[tuple[int, int], float] = {}
+        self.compiling = _compiling_times(analysis)
         """The time to compile, by the id of the codelet's name and the kind of worker."""
         self.unmeasured: set[str] = set()
         """The codelets that never ran on one of the kinds of worker to be simulated."""
         medians = {(g.name, g.kind): median(own_time[g.rows]) for g in analysis.groups}
-        usual_launching = {
-            g.name: round(median(self.launching[analysis.typical(g.rows)]))
-            for g in analysis.groups
-            if g.kind == "cuda"
-        }
         for name, kind, rows in analysis.groups:
-            unknown = rows if kind == "cpu" else rows[run.instrumented[rows]]
-            self.launching[unknown] = usual_launching.get(name, 0)
             self.time[KIND_BITS[kind]][rows] = own_time[rows]
             other = "cpu" if kind == "cuda" else "cuda"
             allowed = rows[tasks["runs_on"][rows] & KIND_BITS[other] != 0]
@@ -81,10 +63,6 @@ class TaskCosts:
                 self.time[KIND_BITS[other]][allowed] = medians[name, other]
             elif workers[KIND_BITS[other]]:
                 self.unmeasured.add(name)
-            # Workers that compile at the same time are waiting for one another, so count it once.
-            starts = tasks["start"][rows]
-            wall = Spans.union(starts, starts + analysis.compiling[rows]).total
-            self.compiling[int(tasks["name"][rows[0]]), KIND_BITS[kind]] = wall
 
         self.kinds = sum((self.time[kind] != NEVER) * kind for kind in KINDS if workers[kind])
         """For each task, the bits of the kinds of worker that can run it in the simulation."""
@@ -95,6 +73,50 @@ class TaskCosts:
                 f"'{name}' was measured only on {ran_on}, so its time on the other kind of worker "
                 "is unknown; record a run in which it runs there"
             )
+
+    def _fill_in_unmeasured_launching(self, analysis: Analysis) -> None:
+        """Give tasks that ran on a CPU, or under a kernel probe, their codelet's usual figure."""
+        usual = {
+            name: round(median(self.launching[analysis.typical(rows)]))
+            for name, kind, rows in analysis.groups
+            if kind == "cuda"
+        }
+        for name, kind, rows in analysis.groups:
+            unknown = rows if kind == "cpu" else rows[analysis.run.instrumented[rows]]
+            self.launching[unknown] = usual.get(name, 0)
+
+
+def _tiny_tasks(analysis: Analysis) -> Mask:
+    tiny = np.zeros(len(analysis.run.tasks), bool)
+    for name, kind, rows in analysis.groups:
+        tiny[rows] = kind == "cpu" and analysis.medians[name, kind] < _TINY_NS
+    return tiny
+
+
+def _undisturbed_times(analysis: Analysis, tiny: Mask) -> Ints:
+    """Return each task's time without the delays from other workers and from kernel probes."""
+    times = np.where(
+        analysis.seems_gil_bound,
+        analysis.run.tasks["cpu"],
+        analysis.executing - _time_behind_others(analysis).astype(np.int64),
+    )
+    # The longer tasks of a tiny codelet were only waiting for the GIL.
+    delayed = tiny & (times > _TINY_NS) & (times < _LONGEST_GIL_WAIT_NS)
+    disturbed = delayed | analysis.run.instrumented
+    for name, kind, rows in analysis.groups:
+        times[rows[disturbed[rows]]] = round(analysis.medians[name, kind])
+    return times
+
+
+def _compiling_times(analysis: Analysis) -> dict[tuple[int, int], float]:
+    tasks = analysis.run.tasks
+    times: dict[tuple[int, int], float] = {}
+    for _, kind, rows in analysis.groups:
+        # Workers that compile at the same time are waiting for one another, so count it once.
+        starts = tasks["start"][rows]
+        wall = Spans.union(starts, starts + analysis.compiling[rows]).total
+        times[int(tasks["name"][rows[0]]), KIND_BITS[kind]] = wall
+    return times
 
 
 def _time_behind_others(analysis: Analysis) -> Floats:

@@ -54,11 +54,8 @@ class SleepCauses:
 
     def spans(self, track: Track, cause: str) -> Spans:
         """Return when a worker slept for this cause."""
-        sleep, covered, place = (
-            track.spans(SLEEPING),
-            self._covered[track.kind],
-            CAUSES.index(cause),
-        )
+        sleep, covered = track.spans(SLEEPING), self._covered[track.kind]
+        place = CAUSES.index(cause)
         if place < len(covered):
             sleep = sleep.shared_with(covered[place])
         return sleep.without(covered[place - 1]) if place else sleep

@@ -93,7 +93,8 @@ def _launching(gpu: GpuAnalysis) -> tuple[Ints, Ints, Ints]:
     launching during the short operation before it, so that operation counts as well.
     """
     timeline, pieces = gpu
-    activity, ((gap_starts, gap_ends), following) = timeline.activity, timeline.gaps
+    activity = timeline.activity
+    (gap_starts, gap_ends), following = timeline.gaps
     calls = activity.call_of_operation[following]
     host_was_late = np.append(activity.calls["end"], 0)[calls] > gap_starts
     host_was_late[pieces.gaps[(pieces.causes != LAUNCHING) & (pieces.gaps != NEVER)]] = False

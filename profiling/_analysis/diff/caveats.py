@@ -29,16 +29,25 @@ def caveats(
     old, new = _machine(before), _machine(after)
     if old and new and old != new:
         yield f"The machines differ: BEFORE had {old}, and AFTER had {new}."
+    yield from _uncorrected_speeds(before, after)
+    if not discounts_load:
+        yield from _uncorrected_load(before, after)
+
+
+def _uncorrected_speeds(
+    before: Sequence[ExecutionReport], after: Sequence[ExecutionReport]
+) -> Iterator[str]:
     loops = slow_cores.loop_times(before, after)
-    if loops and (reason := slow_cores.obstacle(before, after)):
+    if loops and (reason := slow_cores.why_unusable(before, after)):
         ratio = fmean(loops.after) / fmean(loops.before)
         if max(ratio, 1 / ratio) >= _MIN_RATIO_OF_SPEEDS:
             yield (
                 f"A fixed loop took {ratio:.2f} times as long on the cores of AFTER as on those of "
                 f"BEFORE. The times are not corrected for that, because {reason}."
             )
-    if discounts_load:
-        return
+
+
+def _uncorrected_load(before: Reports, after: Reports) -> Iterator[str]:
     then, now = _core_wait(before), _core_wait(after)
     if then is not None and now is not None and abs(now - then) >= _MIN_CHANGE_IN_CORE_WAIT:
         yield (

@@ -46,17 +46,18 @@ def compare(
 ) -> Diff:
     """Return the figures of two profiles side by side, and a verdict if there is a `limit`."""
     measured, without_load = Pair(before, after), _without_load(before, after)
-    whole = without_load or measured
+    # These two are corrected for `delays`: one over the wall time, and one over the makespan.
+    whole = of_tasks = without_load or measured
+    delays = ["other programs"] if without_load else []
     loops = slow_cores.loop_times(before, after)
-    of_tasks = whole
-    if loops and loops.vary and not slow_cores.obstacle(before, after):
+    if loops and loops.vary and not slow_cores.why_unusable(before, after):
         whole = whole._replace(loops=loops)
         of_tasks = whole._replace(loops=slow_cores.loop_times(before, after, "makespan_ns"))
+        delays.append("slow cores")
     judged = {"wall_ns": whole, "makespan_ns": of_tasks}
     times = {key: pair.change(key) for key, pair in judged.items()}
     repeats = {key: pair.repeats(key) for key, pair in judged.items()}
-    delays = ["other programs"] * bool(without_load) + ["slow cores"] * bool(whole.loops)
-    wall, makespan = (change["before"] or 0 for change in times.values())
+    wall, makespan = times["wall_ns"]["before"] or 0, times["makespan_ns"]["before"] or 0
     key = f"{metric}_ns"
     verdict = None
     if limit is not None:

@@ -36,10 +36,11 @@ class Pair(NamedTuple):
         return Change(before=old, after=new, percent=percent)
 
     def repeats(self, key: str) -> Repeats:
-        before, after, doubt = times = self._values(key, 0)
+        before, after, uncertainty = times = self._values(key, 0)
         repeats = Repeats(before=before, after=after, noise_percent=None, exceeds_noise=None)
         if noise.has_enough_repeats(before, after) and (old := noise.typical(before)):
-            repeats["noise_percent"] = 100 * max(noise.noise(before, after, _CHANCE), doubt) / old
+            by_chance = noise.noise(before, after, _CHANCE)
+            repeats["noise_percent"] = 100 * max(by_chance, uncertainty) / old
             repeats["exceeds_noise"] = _exceeds_noise(times, _CHANCE)
         return repeats
 
@@ -51,8 +52,8 @@ class Pair(NamedTuple):
             return False
         if not noise.has_enough_repeats(self.before, self.after):
             return None
-        before, after, doubt = self._values(key, 0)
-        times = Times(before or [0] * len(self.before), after or [0] * len(self.after), doubt)
+        before, after, uncertainty = self._values(key, 0)
+        times = Times(before or [0] * len(self.before), after or [0] * len(self.after), uncertainty)
         return _exceeds_noise(times, _CHANCE_FOR_A_PART)
 
     def _values(self, key: str, absent: int | None) -> Times:
@@ -102,9 +103,9 @@ def growth(change: Change) -> int:
 
 
 def _exceeds_noise(times: Times, chance: float) -> bool:
-    before, after, doubt = times
-    is_beyond_doubt = abs(noise.typical(after) - noise.typical(before)) > doubt
-    return is_beyond_doubt and noise.exceeds_noise(before, after, chance)
+    before, after, uncertainty = times
+    change = abs(noise.typical(after) - noise.typical(before))
+    return change > uncertainty and noise.exceeds_noise(before, after, chance)
 
 
 def _values(entries: Entries, key: str, absent: int | None) -> list[int]:

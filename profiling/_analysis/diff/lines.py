@@ -1,7 +1,7 @@
 """Compares source lines, although the program was edited, renamed or checked out elsewhere."""
 
 import os
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
@@ -63,8 +63,11 @@ def changes(whole: Pair, run_time: int) -> list[LineChange]:
 def _lines(reports: Any) -> list[_Line]:
     """Return a profile's lines, in their order in each file."""
     by_execution = [_by_place(report) for report in reports]
-    firsts = {key: entry for entries in reversed(by_execution) for key, entry in entries.items()}
-    return [(_place(firsts[k]), [each.get(k) for each in by_execution]) for k in sorted(firsts)]
+    first_entries = ChainMap(*by_execution)
+    return [
+        (_place(first_entries[key]), [entries.get(key) for entries in by_execution])
+        for key in sorted(first_entries)
+    ]
 
 
 def _by_place(report: ReportData) -> dict[tuple[str, int], Mapping[str, Any]]:

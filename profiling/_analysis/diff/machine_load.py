@@ -53,15 +53,16 @@ class Delay:
         begun, ended = (
             np.sort(ready[f]).searchsorted(edges[:-1], "right") for f in ("start", "end")
         )
-        wanted = np.minimum(begun - ended, process.machine["cores"])
-        # The CPU time is exact, but is not known at every edge, and so may be put a little early
-        # or late. `missed` is then negative in places, and only sums of it are kept from being so.
-        missed = wanted * np.diff(edges) - 1e6 * _cpu_time(process, "python_cpu_ms", edges)
+        cores_wanted = np.minimum(begun - ended, process.machine["cores"])
+        # `missed` is the CPU time that the program wanted between two edges, and did not get. CPU
+        # time is exact, but is not known at every edge, and so may be put a little early or late.
+        # That makes `missed` negative in places, so only its sums are limited to zero.
+        missed = cores_wanted * np.diff(edges) - 1e6 * _cpu_time(process, "python_cpu_ms", edges)
         missed -= np.minimum(_cpu_time(process, "library_cpu", edges), missed.clip(0))
-        share = min(1, others_cpu / missed.sum()) if missed.sum() > 0 else 0
-        lost = share * missed / wanted.clip(1)
+        share_of_others = min(1, others_cpu / missed.sum()) if missed.sum() > 0 else 0
+        lost = share_of_others * missed / cores_wanted.clip(1)
         # Before the first sample the recording starts up, and is delayed as other computing is.
-        rate = np.clip(lost.sum() / max(1, np.diff(edges)[wanted > 0].sum()), 0, 1)
+        rate = np.clip(lost.sum() / max(1, np.diff(edges)[cores_wanted > 0].sum()), 0, 1)
         self._edges = np.r_[-1, edges] + process.offset
         self._lost = np.cumsum(np.r_[0, rate * edges[0], lost])
 

@@ -20,7 +20,8 @@ from stardial.profiling._analysis.diff import noise
 from stardial.profiling._analysis.diff.machine_load import ExecutionReport
 
 _MAX_SENSITIVITY = 1.1
-_USUAL_SENSITIVITY, _ITS_DEVIATION = 0.55, 0.3  # those of an even spread over the range
+# The mean and the standard deviation of a uniform distribution from 0 to the maximum.
+_PRIOR_SENSITIVITY, _PRIOR_DEVIATION = 0.55, 0.3
 _STANDARD_ERRORS = 2
 _LEAST_SCATTER = 0.01  # A few executions can fit better than that by chance.
 _OUTLIER = 0.15  # An execution that is this much slower than the fit had another cause.
@@ -43,7 +44,7 @@ class LoopTimes(NamedTuple):
 class Times(NamedTuple):
     before: list[int]
     after: list[int]
-    doubt: int = 0
+    uncertainty: int = 0
     """How much of the change between them a wrong sensitivity could explain."""
 
 
@@ -58,7 +59,7 @@ def loop_times(
     return found if min(*found.before, *found.after) > 0 else None
 
 
-def obstacle(before: Sequence[ExecutionReport], after: Sequence[ExecutionReport]) -> str | None:
+def why_unusable(before: Sequence[ExecutionReport], after: Sequence[ExecutionReport]) -> str | None:
     """Return the reason why the loop's times cannot be used, if there is one."""
     reports = [*before, *after]
     if not noise.has_enough_repeats(before, after):
@@ -85,30 +86,41 @@ def at_full_speed(before: list[int], after: list[int], loops: LoopTimes) -> Time
     sensitivity, error = _fit(slowness, np.log(times), split)
     corrected = [round(time) for time in (times / np.exp(sensitivity * slowness)).tolist()]
     gap = abs(slowness[split:].mean() - slowness[:split].mean())
-    doubt = noise.typical(corrected[:split]) * np.expm1(_STANDARD_ERRORS * error * gap)
-    return Times(corrected[:split], corrected[split:], round(doubt))
+    uncertainty = noise.typical(corrected[:split]) * np.expm1(_STANDARD_ERRORS * error * gap)
+    return Times(corrected[:split], corrected[split:], round(uncertainty))
 
 
 def _fit(slowness: Floats, times: Floats, split: int) -> tuple[float, float]:
-    """Return the common slope within the two profiles, and its standard error."""
-    sides = [list(range(split)), list(range(split, len(times)))]
+    """Return the common slope within the two profiles, and its standard error.
+
+    Both arrays hold logarithms, and the later profile's executions begin at `split`. The slope of
+    least squares is combined with the prior, and outliers are dropped one at a time.
+    """
+    before, after = list(range(split)), list(range(split, len(times)))
+
+    def centred(values: Floats) -> Floats:
+        return np.concatenate([values[rows] - values[rows].mean() for rows in (before, after)])
+
     while True:
-        x, y = (np.concatenate([v[s] - v[s].mean() for s in sides]) for v in (slowness, times))
-        misfit = y - x * (x @ y) / (x @ x) if x @ x else y
-        variance = max(misfit @ misfit / (len(x) - 3), _LEAST_SCATTER**2)
-        precision = x @ x / variance + _ITS_DEVIATION**-2
-        slope = (x @ y / variance + _USUAL_SENSITIVITY * _ITS_DEVIATION**-2) / precision
+        x, y = centred(slowness), centred(times)
+        residuals = y - x * (x @ y) / (x @ x) if x @ x else y
+        degrees_of_freedom = len(x) - 3  # Two means and a slope were fitted.
+        variance = max(float(residuals @ residuals) / degrees_of_freedom, _LEAST_SCATTER**2)
+        precision = x @ x / variance + _PRIOR_DEVIATION**-2
+        slope = float((x @ y / variance + _PRIOR_SENSITIVITY * _PRIOR_DEVIATION**-2) / precision)
         slope = min(max(slope, 0), _MAX_SENSITIVITY)
-        worst = int((excess := y - slope * x).argmax())
-        side, row = (sides[0], worst) if worst < len(sides[0]) else (sides[1], worst - len(x))
+        excess = y - slope * x
+        worst = int(excess.argmax())
+        side, place = (before, worst) if worst < len(before) else (after, worst - len(before))
         if excess[worst] <= _OUTLIER or len(side) <= noise.MIN_REPEATS:
-            return float(slope), float(precision**-0.5)
-        del side[row]
+            return slope, float(precision**-0.5)
+        del side[place]
 
 
 def _loop_time(report: ExecutionReport, key: str) -> int:
     """Return the reference loop's time in the longest runtime or process that has one, or 0."""
-    runs = sorted(report["runs"], key=lambda run: -run["makespan_ns"]) * (key == "makespan_ns")
+    runs = report["runs"] if key == "makespan_ns" else []
+    runs = sorted(runs, key=lambda run: -run["makespan_ns"])
     processes = sorted(report["processes"], key=lambda process: -process["wall_ns"])
     machines = [*(run["machine"] for run in runs), *(each["machine"] for each in processes)]
     return int(next(filter(None, (each.get("reference_loop_ns") for each in machines)), 0))

@@ -77,15 +77,16 @@ def _missing_work(reports: Reports, baseline: Reports, metric: Metric) -> str | 
     for report in reports:
         if metric == "makespan" and not (_completed_on_runtimes(report) and report["makespan_ns"]):
             return "completed no task on a Runtime"
-        if not _completed(report):
-            if _failed(report) or _cancelled(report):
-                return "completed none of its tasks"
-            if baseline and all(map(_completed, baseline)):
-                return "ran no task and no kernel, unlike BEFORE; if that is meant, renew BEFORE"
-            if not report["wall_ns"]:
-                return "recorded nothing"
-            if baseline and baseline[0]["lines"] and report["threads"] and not report["lines"]:
-                return "spent no time in any line of its own"
+        if _completed(report):
+            continue
+        if _failed(report) or _cancelled(report):
+            return "completed none of its tasks"
+        if baseline and all(map(_completed, baseline)):
+            return "ran no task and no kernel, unlike BEFORE; if that is meant, record BEFORE again"
+        if not report["wall_ns"]:
+            return "recorded nothing"
+        if baseline and baseline[0]["lines"] and report["threads"] and not report["lines"]:
+            return "spent no time in any line of its own"
     return None
 
 

@@ -86,22 +86,28 @@ def find_all(profile: ProfileAnalysis) -> list[Finding]:
 
 
 def _of_tasks(evidence: TaskEvidence) -> list[Finding]:
-    """Apply the rules for tasks to one run, and limit each finding's cost to the makespan."""
+    """Apply the rules for tasks to one run."""
     analysis, run = evidence.analysis, evidence.run
     if not analysis.makespan or not run.ran.any():
         return []
     return [
-        attrs.evolve(
-            finding,
-            message=run.label + finding.message,
-            cost_ns=min(finding.cost_ns, analysis.makespan),
-            start_ns=run.offset + _stretch(finding, analysis)[0],
-            end_ns=run.offset + _stretch(finding, analysis)[1],
-        )
+        _completed(finding, analysis)
         for rule in _TASK_RULES
         for finding in rule(evidence)
         if finding.cost_ns >= _MIN_SHARE_OF_MAKESPAN * analysis.makespan
     ]
+
+
+def _completed(finding: Finding, analysis: Analysis) -> Finding:
+    """Name the finding's run, limit its cost to the makespan, and set its start and end."""
+    run, (start, end) = analysis.run, _stretch(finding, analysis)
+    return attrs.evolve(
+        finding,
+        message=run.label + finding.message,
+        cost_ns=min(finding.cost_ns, analysis.makespan),
+        start_ns=run.offset + start,
+        end_ns=run.offset + end,
+    )
 
 
 def _stretch(finding: Finding, analysis: Analysis) -> tuple[int, int]:

@@ -18,7 +18,8 @@ def quote(line: SourceLine | None) -> str:
     """Return the end of a sentence about a line: its text, if the profile has that."""
     if line is None or not line.text:
         return "."
-    return f": `{line.text[:_MAX_SHOWN]}{'...' * (len(line.text) > _MAX_SHOWN)}`."
+    ellipsis = "..." if len(line.text) > _MAX_SHOWN else ""
+    return f": `{line.text[:_MAX_SHOWN]}{ellipsis}`."
 
 
 def mostly_at(line: SourceLine | None) -> str:

@@ -19,10 +19,11 @@ def task_joules(run: Run) -> Floats:
     ran on it is shared among those tasks, in proportion to their time in that sample.
     """
     joules = np.full(len(run.tasks), np.nan)
+    # CPU workers come first, on node 0. Each CUDA worker after them has the next node.
     node_of_worker = np.cumsum([track.kind == "cuda" for track in run.workers])
     for node in np.unique(run.energy["node"]).tolist():
         samples = run.energy[run.energy["node"] == node]
-        low, high = samples["start"], samples["end"]
+        low, high = samples["start"], samples["end"]  # the bounds of each sample
         rows = np.flatnonzero(run.ran & (node_of_worker[run.tasks["worker"]] == node))
         starts, ends = run.tasks["start"][rows], run.tasks["end"][rows]
         busy_share = Spans.union(starts, ends).within(low, high) / np.maximum(1, high - low)

@@ -58,29 +58,29 @@ def _kernels(timeline: Timeline) -> Iterator[GpuKernelEntry]:
     keys = np.zeros(len(rows), np.int32)
     keys[places] = symbol_of_id[ids.searchsorted(process.operations["name"][rows[places]])]
     lines, in_order = timeline.activity.line_of_operation[rows], list(symbols)
-    for key, mine in split_by(keys, places):
-        durations = timeline.durations[mine]
-        longest = process.operations[rows[mine[durations.argmax()]]]
+    for key, group in split_by(keys, places):
+        durations = timeline.durations[group]
+        longest = process.operations[rows[group[durations.argmax()]]]
         yield GpuKernelEntry(
             name=names.demangled(in_order[key]),
             function=names.short(in_order[key]),
-            count=len(mine),
+            count=len(group),
             total_ns=int(durations.sum()),
             median_ns=round(median(durations)),
             grid=[int(longest[f"grid_{axis}"]) for axis in "xyz"],
             block=[int(longest[f"block_{axis}"]) for axis in "xyz"],
-            lines=_lines(process, lines[mine], durations),
+            lines=_lines(process, lines[group], durations),
         )
 
 
 def _lines(process: Process, lines: Ints, durations: Ints) -> list[LineEntry]:
     entries = []
-    for number, mine in split_by(lines, np.flatnonzero(lines != NEVER)):
+    for number, group in split_by(lines, np.flatnonzero(lines != NEVER)):
         file, line, function, text = process.lines[number]
-        time = int(durations[mine].sum())
+        time = int(durations[group].sum())
         entries.append(
             LineEntry(
-                file=file, line=line, function=function, text=text, count=len(mine), total_ns=time
+                file=file, line=line, function=function, text=text, count=len(group), total_ns=time
             )
         )
     return sorted(entries, key=lambda entry: -entry["total_ns"])
@@ -95,9 +95,10 @@ def _copies(timeline: Timeline) -> Iterator[CopyEntry]:
     lines = np.where(own, NEVER, found.line_of_operation[rows]).astype(np.int64)
     memory = process.operations["host_memory"][rows]
     in_tasks = (found.task_of_operation[rows] != NEVER) & ~own
+    # One integer holds all that tells the groups apart: the line, then 1, 1, 2 and 3 bits.
     keys = (((lines + 1) * 4 + 2 * in_tasks + own) * 4 + memory) * 8 + timeline.kinds[places]
-    for _, mine in split_by(keys, np.arange(len(rows))):
-        first = mine[0]
+    for _, group in split_by(keys, np.arange(len(rows))):
+        first = group[0]
         line = _NO_LINE if lines[first] == NEVER else process.lines[lines[first]]
         yield CopyEntry(
             kind=activity.OPERATION_KINDS[timeline.kinds[places[first]]],
@@ -108,9 +109,9 @@ def _copies(timeline: Timeline) -> Iterator[CopyEntry]:
             line=line.line,
             function=line.function or None,
             text=line.text,
-            count=len(mine),
-            bytes=int(nbytes[mine].sum()),
-            total_ns=int(timeline.durations[places[mine]].sum()),
+            count=len(group),
+            bytes=int(nbytes[group].sum()),
+            total_ns=int(timeline.durations[places[group]].sum()),
         )
 
 

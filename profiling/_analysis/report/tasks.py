@@ -1,5 +1,6 @@
 """The report's `codelets`, `critical_path`, `task_waits`, `failures` and counts of outcomes."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -61,7 +62,8 @@ def _median_and_p95(times: Ints, counts: Ints) -> tuple[int, int]:
     A row that stands for several tasks counts as that many tasks of its mean time.
     """
     if (counts == 1).all() or not counts.any():
-        return round(median(times)), int(np.sort(times)[-(-95 * len(times) // 100) - 1])
+        rank = math.ceil(95 * len(times) / 100)
+        return round(median(times)), int(np.sort(times)[rank - 1])
     means = times / np.maximum(1, counts)
     order = np.argsort(means)
     ranks = np.cumsum(counts[order])

@@ -10,10 +10,7 @@ from stardial.profiling._loading.threads import ThreadSamples
 
 
 class Steps(NamedTuple):
-    """The changes of resident memory, in order of time.
-
-    A step is seen by a sample, so `ThreadTimeline.at` gives the lines that were running at it.
-    """
+    """The changes of resident memory, in order of time."""
 
     times: Ints
     processes: Ints

@@ -58,13 +58,14 @@ def task_states(work: ThreadWork, tasks: TaskSet | None) -> TaskStates | None:
     codelets = [rows for _, rows in split_by(records["name"], np.arange(len(span)))]
 
     def shares(whole: Mask, *parts: Mask) -> list[Floats]:
+        """Return, for each part, its share of each task's sampled time in `whole`."""
         seen = np.array([tasks.time_in(each) for each in (whole, *(whole & p for p in parts))])
         uses_own = is_long & (seen[0] > 0)
         for rows in codelets:
             seen[:, rows[~uses_own[rows]]] = seen[:, rows].sum(axis=1, keepdims=True)
         return list(seen[1:] / np.maximum(1, seen[0]))
 
-    # A worker's account has the time in the compiler.
+    # Time in the compiler is left out, because the worker's account already counts it.
     in_body = work.codes != Code.COMPILER
     running = work.doing(Purpose.COMPUTING) & (states != RUNNABLE)
     lacks_core, gil, lock, outside, waits_with_lock = shares(

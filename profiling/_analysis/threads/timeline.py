@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-from stardial.profiling._analysis.arrays import Mask
 from stardial.profiling._format.event_kind import NEVER
 from stardial.profiling._format.threads import STATES
 from stardial.profiling._loading.arrays import Ints, Rows
@@ -33,12 +32,12 @@ class ThreadTimeline:
         """The index in `process.lines` of each interval's line, or `NEVER` if it has none."""
         return np.asarray(self.process.line_of_stack[self.intervals["stack"]])
 
-    def totals(self, keys: Ints, count: int, where: Mask | None = None) -> Ints:
+    def totals(self, keys: Ints, count: int) -> Ints:
         """Add the time up into a row for each key below `count`, with a column for each state.
 
         `keys` has a value for each interval. Those whose key is `NEVER` are left out.
         """
-        chosen = keys != NEVER if where is None else where & (keys != NEVER)
+        chosen = keys != NEVER
         totals = np.zeros(count * len(STATES), np.int64)
         cells = keys[chosen].astype(np.int64) * len(STATES) + self.intervals["state"][chosen]
         np.add.at(totals, cells, self.durations[chosen])
@@ -51,13 +50,6 @@ class ThreadTimeline:
     def rows_of(self, thread: int) -> Ints:
         """Return the indices of one thread's intervals."""
         return np.arange(self._firsts[thread], self._firsts[thread + 1])
-
-    def at(self, thread: int, times: Ints) -> Ints:
-        """Return the index in `intervals` of what a thread did at each instant, or `NEVER`."""
-        mine = self.of_thread(thread)
-        places = np.searchsorted(mine["start"], times, "right") - 1
-        inside = (places >= 0) & (times < np.append(mine["end"], 0)[places])
-        return np.where(inside, self._firsts[thread] + places, NEVER)
 
     @cached_property
     def _firsts(self) -> Ints:

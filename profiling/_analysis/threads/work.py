@@ -7,7 +7,7 @@ import numpy as np
 
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import Mask, split_by
-from stardial.profiling._analysis.threads.purposes import Purpose, code_of, purposes_of
+from stardial.profiling._analysis.threads.purposes import Code, Purpose, code_of, purposes_of
 from stardial.profiling._analysis.threads.statements import Loop, Statements
 from stardial.profiling._analysis.threads.task_set import TaskSet
 from stardial.profiling._analysis.threads.timeline import ThreadTimeline
@@ -37,12 +37,17 @@ class ThreadWork:
     @cached_property
     def codes(self) -> Ints:
         """The `Code` that each interval was running."""
-        return np.asarray(self._by_stack[0][self.intervals["stack"]])
+        return np.asarray(np.array(self._code_of_stack, np.int8)[self.intervals["stack"]])
 
     @cached_property
     def purposes(self) -> Ints:
         """The `Purpose` of each interval."""
-        return np.asarray(self._by_stack[1][self.intervals["stack"], self.intervals["state"]])
+        by_stack = np.array(list(map(purposes_of, self.process.stacks, self._code_of_stack)))
+        return np.asarray(by_stack[self.intervals["stack"], self.intervals["state"]])
+
+    @cached_property
+    def _code_of_stack(self) -> list[Code]:
+        return [code_of(frames) for frames in self.process.stacks]
 
     def doing(self, *purposes: Purpose) -> Mask:
         return np.isin(self.purposes, purposes)
@@ -56,10 +61,18 @@ class ThreadWork:
         """Whether each interval has one of the user's lines on its stack."""
         return np.asarray(self.timeline.lines != NEVER)
 
+    def on_lines(self, chosen: Sequence[bool]) -> Mask:
+        """Return the intervals whose line is chosen. `chosen` follows `process.lines`."""
+        return np.asarray(np.array([*chosen, False])[self.timeline.lines])  # `NEVER` is -1.
+
+    def of_threads(self, chosen: Mask) -> Mask:
+        """Return the intervals whose thread is chosen. `chosen` follows `timeline.threads`."""
+        return np.asarray(chosen[self.intervals["thread"]])
+
     @cached_property
     def on_main_thread(self) -> Mask:
         is_main = [thread.is_main and not thread.process for thread in self.timeline.threads]
-        return np.asarray(np.array(is_main, bool)[self.intervals["thread"]])
+        return self.of_threads(np.array(is_main, bool))
 
     @cached_property
     def holding_a_lock(self) -> Mask:
@@ -110,6 +123,10 @@ class ThreadWork:
         sums = np.bincount(self.intervals["thread"], times, len(self.timeline.threads))
         return sums.astype(np.int64)
 
+    def time_by_stack(self, times: Ints) -> dict[int, int]:
+        groups = split_by(self.intervals["stack"], np.flatnonzero(times))
+        return {stack: int(times[rows].sum()) for stack, rows in groups}
+
     # Tasks.
 
     @cached_property
@@ -138,14 +155,4 @@ class ThreadWork:
         )
         for each in self.task_sets:
             found[each.threads[each.threads != NEVER]] = True
-        return np.asarray(found[self.intervals["thread"]] & ~self.on_main_thread)
-
-    @cached_property
-    def _by_stack(self) -> tuple[Ints, Ints]:
-        stacks = self.process.stacks
-        codes = [code_of(frames) for frames in stacks]
-        return np.array(codes, np.int8), np.array(list(map(purposes_of, stacks, codes)))
-
-    def time_by_stack(self, times: Ints) -> dict[int, int]:
-        groups = split_by(self.intervals["stack"], np.flatnonzero(times))
-        return {stack: int(times[rows].sum()) for stack, rows in groups}
+        return self.of_threads(found) & ~self.on_main_thread

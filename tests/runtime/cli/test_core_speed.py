@@ -84,7 +84,7 @@ def test_a_cold_start_does_not_spoil_the_fit():
     before, after = ([round(1e6 * factor) for factor in each] for each in (FAST, SLOW))
     times = at_full_speed([3 * before[0], *before[1:]], after, LoopTimes(before, after))
     assert [*times.before[1:], *times.after] == pytest.approx([1e6] * 9, rel=0.01)
-    assert times.doubt < 0.06e6
+    assert times.uncertainty < 0.06e6
 
 
 def test_steady_cores_change_nothing(capsys):

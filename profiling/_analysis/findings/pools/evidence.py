@@ -61,8 +61,8 @@ class PoolEvidence:
             began = tasks["submit"][firsts]
             lengths = np.maximum.reduceat(tasks["end"], firsts) - began
             shifts = (np.cumsum(lengths) - lengths - began)[np.cumsum(is_first) - 1]
-            reach = np.maximum.accumulate(tasks["end"] + shifts)
-            is_first[1:] |= (tasks["submit"] + shifts)[1:] > reach[:-1]
+            latest_end = np.maximum.accumulate(tasks["end"] + shifts)
+            is_first[1:] |= (tasks["submit"] + shifts)[1:] > latest_end[:-1]
         return np.flatnonzero(is_first)
 
     def rows_of(self, round_number: int) -> Ints:
@@ -74,6 +74,11 @@ class PoolEvidence:
 
     def caller_of(self, row: int) -> PoolCallerEvent:
         return self.pool.callers[int(self.tasks["caller"][row])]
+
+    def main_row(self, rows: Ints, weights: Ints | None = None) -> int:
+        """Return the first of these rows whose caller has the most rows, or the most weight."""
+        callers = self.tasks["caller"][rows]
+        return int(rows[callers == np.bincount(callers, weights).argmax()][0])
 
     @cached_property
     def line_of_task(self) -> Ints:

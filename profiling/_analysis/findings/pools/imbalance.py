@@ -3,6 +3,7 @@
 Each round is scheduled again with each of three fixes, and the easiest good one is recommended.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ _TASK_OVERHEAD_NS = 100_000  # about what one more task adds to a worker process
 
 
 class _Savings(NamedTuple):
+    """The time that each fix would save in one round, with the easiest fix first."""
+
     smaller_chunks: float = 0
     longest_first: float = 0
     split_tasks: float = 0
@@ -31,18 +34,17 @@ class _Savings(NamedTuple):
 def find(evidence: PoolEvidence) -> Iterator[Finding]:
     lengths = evidence.ends - evidence.starts
     for rounds in evidence.rounds_by_line(_candidates(evidence)):
-        each = np.array([_savings(evidence, number) for number in rounds.tolist()]).clip(0)
-        totals = each.sum(axis=0)
-        fix = int(np.argmax(totals >= _GOOD_ENOUGH * totals.max()))
-        if totals[fix] < _MIN_SHARE_OF_ROUNDS * lengths[rounds].sum():
+        savings = np.array([_savings(evidence, number) for number in rounds.tolist()]).clip(0)
+        totals = savings.sum(axis=0)
+        column = int(np.argmax(totals >= _GOOD_ENOUGH * totals.max()))  # the first that is good
+        fix, cost = _Savings._fields[column], float(totals[column])
+        if cost < _MIN_SHARE_OF_ROUNDS * lengths[rounds].sum():
             continue
-        rows = evidence.rows_of(rounds[each[:, fix].argmax()])
+        rows = evidence.rows_of(rounds[savings[:, column].argmax()])
         row = int(rows[evidence.own_time[rows].argmax()])
-        what = "some workers ran out of tasks while others were still busy. " + _evidence(
-            evidence, rows, row, fix
-        )
-        advice = _advice(evidence, rows, fix)
-        yield evidence.finding(KIND, float(totals[fix]), row, rounds, what, advice)
+        example = _example(evidence, rows, row, fix)
+        what = f"some workers ran out of tasks while others were still busy. {example}"
+        yield evidence.finding(KIND, cost, row, rounds, what, _advice(evidence, rows, fix))
 
 
 def _candidates(evidence: PoolEvidence) -> Ints:
@@ -64,21 +66,24 @@ def _savings(evidence: PoolEvidence, round_number: int) -> _Savings:
     in_chunks = tasks["items"].max() > 1
     dependencies = evidence.dependencies(rows) if evidence.is_dask else None
     one_by_one = schedule(times, size, dependencies)
-    now = length if evidence.is_dask and in_chunks else min(length, one_by_one)
-    if now < length / 2:
+    current = length if evidence.is_dask and in_chunks else min(length, one_by_one)
+    if current < length / 2:
         return _Savings()  # The round was slow for another reason than the lengths of its tasks.
 
     def saving(new_length: float) -> float:
-        return float(now - max(new_length, tasks["cpu"].sum() / evidence.cores))
+        return float(current - max(new_length, tasks["cpu"].sum() / evidence.cores))
 
     if dependencies is not None:
         chain = schedule(evidence.without_stragglers(rows).tolist(), len(rows), dependencies)
         even = max(chain, sum(times) / min(size, len(rows)))
-        return _Savings(saving(one_by_one) if in_chunks else 0, 0, saving(even))
+        unchunked = saving(one_by_one) if in_chunks else 0
+        return _Savings(smaller_chunks=unchunked, split_tasks=saving(even))
     even = sum(times) / min(size, tasks["items"].sum())
     if in_chunks:
-        return _Savings(saving(schedule(_pieces(evidence, rows), size)), 0, saving(even))
-    return _Savings(0, saving(schedule(sorted(times, reverse=True), size)), saving(even))
+        in_pieces = schedule(_pieces(evidence, rows), size)
+        return _Savings(smaller_chunks=saving(in_pieces), split_tasks=saving(even))
+    reordered = schedule(sorted(times, reverse=True), size)
+    return _Savings(longest_first=saving(reordered), split_tasks=saving(even))
 
 
 def _pieces(evidence: PoolEvidence, rows: Ints) -> list[float]:
@@ -89,16 +94,18 @@ def _pieces(evidence: PoolEvidence, rows: Ints) -> list[float]:
     scales = (evidence.own_time[rows] / evidence.span[rows].clip(1)).tolist()
     chunks = evidence.tasks[fields][rows].tolist()
     for (items, start, end, before, longest), scale in zip(chunks, scales, strict=True):
-        others = -(-items // -(-items // MAX_PIECES)) - 1
+        items_per_piece = math.ceil(items / MAX_PIECES)
+        others = math.ceil(items / items_per_piece) - 1
         usual = max(0, end - start - longest) / max(1, others)
         earlier = min(others, max(0, round(before / usual))) if usual else 0
-        pieces += [scale * t for t in [usual] * earlier + [longest] + [usual] * (others - earlier)]
+        times = [usual] * earlier + [longest] + [usual] * (others - earlier)
+        pieces += [scale * time for time in times]
     return [piece + overhead for piece in pieces]
 
 
-def _evidence(evidence: PoolEvidence, rows: Ints, row: int, fix: int) -> str:
+def _example(evidence: PoolEvidence, rows: Ints, row: int, fix: str) -> str:
     name, items = evidence.caller_of(row).name, int(evidence.tasks["items"][row])
-    if evidence.is_dask and _Savings._fields[fix] == "smaller_chunks":
+    if evidence.is_dask and fix == "smaller_chunks":
         most = int(evidence.tasks["items"][rows].max())
         return f"Dask sent up to {most:,} tasks of '{name}' to one worker at a time."
     if len(alike := rows[evidence.tasks["caller"][rows] == evidence.tasks["caller"][row]]) > 1:
@@ -113,13 +120,13 @@ def _evidence(evidence: PoolEvidence, rows: Ints, row: int, fix: int) -> str:
     )
 
 
-def _advice(evidence: PoolEvidence, rows: Ints, fix: int) -> str:
-    if _Savings._fields[fix] == "longest_first":
+def _advice(evidence: PoolEvidence, rows: Ints, fix: str) -> str:
+    if fix == "longest_first":
         return "Submit the longest tasks first, so that the short ones fill the gaps."
-    if _Savings._fields[fix] == "split_tasks":
+    if fix == "split_tasks":
         return "Split the long tasks into several shorter ones."
     if evidence.is_dask:
         return "Pass chunksize=1 to compute(), so that each task goes to a free worker."
     setting = "batch_size" if evidence.is_joblib else "chunksize"
-    items = -(-int(evidence.tasks["items"][rows].max()) // MAX_PIECES)
+    items = math.ceil(evidence.tasks["items"][rows].max() / MAX_PIECES)
     return f"Pass {setting}={items}, so that the workers share the slow items."

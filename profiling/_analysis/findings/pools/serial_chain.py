@@ -19,26 +19,27 @@ def find(evidence: PoolEvidence) -> Iterator[Finding]:
     for rounds in evidence.rounds_by_line(np.flatnonzero(evidence.counts > 1)):
         chains = [_chain(evidence, evidence.rows_of(number)) for number in rounds.tolist()]
         _, path = max(chains, key=lambda chain: chain[0])
-        times = np.bincount(evidence.tasks["caller"][path], evidence.span[path])
-        row = int(path[(evidence.tasks["caller"][path] == times.argmax()).argmax()])
+        row = evidence.main_row(path, evidence.span[path])
         what = (
             "workers were idle because each task had to wait for the one before it. A chain of "
             f"{count(len(path), 'task')}, mostly '{evidence.caller_of(row).name}', took "
             f"{duration(evidence.span[path].sum())}, and more workers cannot shorten it."
         )
         advice = "Make those tasks independent of each other, and combine their results at the end."
-        advice += evidence.cores_if_concurrent(path)[1]
-        yield evidence.finding(KIND, sum(cost for cost, _ in chains), row, rounds, what, advice)
+        _, about_the_gil = evidence.cores_if_concurrent(path)
+        total_cost = sum(cost for cost, _ in chains)
+        yield evidence.finding(KIND, total_cost, row, rounds, what, advice + about_the_gil)
 
 
 def _chain(evidence: PoolEvidence, rows: Ints) -> tuple[float, Ints]:
     """Return the time that a graph's longest chain adds to its run, and the rows of that chain."""
-    times = evidence.without_stragglers(rows).astype(np.int64)  # They count as imbalance.
+    times = evidence.without_stragglers(rows).astype(np.int64)  # Stragglers count as imbalance.
     dependents = sorted(evidence.dependencies(rows).items())
     path = longest_path(times, dependents, prefer_last_end=True)
-    independent = max(
+    cores, _ = evidence.cores_if_concurrent(rows)
+    time_if_independent = max(
         evidence.span[rows].sum() / evidence.size,
-        evidence.tasks["cpu"][rows].sum() / evidence.cores_if_concurrent(rows)[0],
+        evidence.tasks["cpu"][rows].sum() / cores,
         times.max(),
     )
-    return max(0.0, float(times[path].sum() - independent)), rows[path]
+    return max(0.0, float(times[path].sum() - time_if_independent)), rows[path]

@@ -39,11 +39,11 @@ def _one_at_a_time(evidence: PoolEvidence, rows: Ints) -> list[Finding]:
     follows = alone[1:] & alone[:-1] & (pauses >= 0) & (pauses < evidence.span[rows[:-1]] / 4)
     if caller.is_map or 2 * follows.sum() < len(rows) or median(evidence.span[rows]) < _MIN_NS:
         return []
-    firsts = np.flatnonzero(np.r_[True, ~follows])  # of each series of such tasks
+    firsts = np.flatnonzero(np.r_[True, ~follows])  # where each series of such tasks begins
     counts = np.diff(firsts, append=len(rows))
     times = np.add.reduceat(evidence.span[rows], firsts)
     cores, about_the_gil = evidence.cores_if_concurrent(rows)
-    at_once = np.maximum.reduce([
+    times_if_concurrent = np.maximum.reduce([
         times / counts * np.ceil(counts / evidence.size),
         np.add.reduceat(tasks["cpu"], firsts) / cores,
         np.maximum.reduceat(evidence.span[rows], firsts),
@@ -56,26 +56,27 @@ def _one_at_a_time(evidence: PoolEvidence, rows: Ints) -> list[Finding]:
     if caller.library != "asyncio":
         how = "submit them all before waiting for any, as map() does"
     advice = f"If the tasks do not need each other's results, {how}.{about_the_gil}"
-    cost = float((times - at_once).clip(0).sum())
+    cost = float((times - times_if_concurrent).clip(0).sum())
     return [evidence.finding(KIND, cost, int(rows[0]), _rounds(evidence, rows), what, advice)]
 
 
 def _slow_producer(evidence: PoolEvidence, rows: Ints) -> list[Finding]:
     rows = rows[evidence.tasks["submit"][rows] >= evidence.starts[0]]  # Once the workers are up.
     tasks = evidence.tasks[rows]
-    same = np.diff(tasks["instance"]) == 0
-    gaps = np.diff(tasks["submit"])[same]
+    same_pool = np.diff(tasks["instance"]) == 0
+    gaps = np.diff(tasks["submit"])[same_pool]
     if len(gaps) < 2 * _MIN_TASKS:
         return []
     # joblib takes an item for each worker at once. Elsewhere a few long gaps are other work.
     gap = float(gaps.mean()) if evidence.is_joblib else median(gaps)
     clocks = tasks["submitter_cpu"]
     known = clocks >= 0
-    cpu_gaps = np.diff(clocks)[same & known[1:] & known[:-1]]
-    gap_cpu = (
-        min(gap, max(0, median(cpu_gaps))) if len(cpu_gaps) and not evidence.is_joblib else gap
-    )
-    caller, producing, work = evidence.caller_of(int(rows[0])), gap * len(gaps), evidence.span[rows]
+    cpu_gaps = np.diff(clocks)[same_pool & known[1:] & known[:-1]]
+    gap_cpu = gap  # the part of a gap in which the submitting thread computed
+    if len(cpu_gaps) and not evidence.is_joblib:
+        gap_cpu = min(gap, max(0, median(cpu_gaps)))
+    caller = evidence.caller_of(int(rows[0]))
+    producing, work = gap * len(gaps), evidence.span[rows]
     queued = Spans.union(tasks["submit"], tasks["start"]).total
     starved = work.sum() / evidence.size < 0.7 * producing and queued < producing / 2
     if gap < _MIN_NS or not starved or not (caller.is_map or gap_cpu > gap / 2):

@@ -19,6 +19,7 @@ _SMALL_NS = 1_000_000  # A pool that adds more to each task is copying data, wha
 _SLOW_SUBMISSIONS_NS = 200_000  # Submitting alone takes less, so the rest is the program's work.
 _LONGEST_GIL_WAIT_NS = 100_000_000
 _GOOD_TASK_NS = 20_000_000
+_MIN_CHUNKS_PER_WORKER = 4
 
 
 def find(evidence: PoolEvidence) -> Iterator[Finding]:
@@ -36,9 +37,7 @@ def find(evidence: PoolEvidence) -> Iterator[Finding]:
         cost = length - _needed(evidence, rows)
         if cost < _MIN_SHARE_OF_ROUNDS * length or cost > _SMALL_NS * len(rows):
             continue
-        row = int(
-            rows[(tasks["caller"][rows] == np.bincount(tasks["caller"][rows]).argmax()).argmax()]
-        )
+        row = evidence.main_row(rows)
         what = (
             f"the overhead is large beside the work of {count(len(rows), 'task')}, mostly "
             f"'{evidence.caller_of(row).name}'. Their median time is {duration(usual)}, and the "
@@ -64,12 +63,11 @@ def _advice(evidence: PoolEvidence, rounds: Ints, rows: Ints, row: int) -> str:
     if evidence.is_dask:
         return "Use larger chunks or partitions, or let each delayed call do many items."
     items = int(evidence.tasks["items"][rows].sum())
-    # Each worker should still get several chunks.
-    most = (items / len(rounds) if evidence.counts[rounds].min() > 1 else items) / (
-        4 * evidence.size
-    )
-    wanted = max(2, min(most, _GOOD_TASK_NS * items / max(1, evidence.span[rows].sum())))
-    chunk = int(float(f"{wanted:.1g}"))
+    # If some rounds are a single task, the program should submit the items of all rounds together.
+    items_at_once = items / len(rounds) if evidence.counts[rounds].min() > 1 else items
+    largest = items_at_once / (_MIN_CHUNKS_PER_WORKER * evidence.size)
+    long_enough = _GOOD_TASK_NS * items / max(1, evidence.span[rows].sum())
+    chunk = int(float(f"{max(2, min(largest, long_enough)):.1g}"))  # to one significant digit
     if evidence.is_joblib:
         return f"Pass batch_size={chunk}."
     if evidence.pool.kind == pools.THREAD_EXECUTOR:

@@ -14,8 +14,8 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
     analysis, preempted = evidence.analysis, evidence.total_time_in(PREEMPTED)
     if not preempted:
         return
-    # A worker's account has the turns that began during a task. The GPU's record also has those
-    # that kept a task from starting, which the account can only book as overhead or waiting.
+    # A worker's account has the preemptions that began during a task. The GPU's record also has
+    # those that kept a task from starting, which the account counts as overhead or waiting.
     gpus = len(analysis.tracks("cuda"))
     if evidence.activity.preempted > preempted:
         preempted, state = evidence.activity.preempted, "running or queued"

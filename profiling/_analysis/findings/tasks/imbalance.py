@@ -24,13 +24,10 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
         f"{duration(evidence.usual_own_time[row])}. Split the long tasks, or give them a higher "
         "priority so that they start first."
     )
-    out_of_tasks = (evidence.average_sleep("nothing_left") - _sleep_behind_delays(evidence)) * (
-        1 - _share_explained(evidence)
-    )
-    cost = out_of_tasks + evidence.dependency_idle.stragglers
-    yield Finding(
-        kind=KIND, cost_ns=cost, message=message, tasks=evidence.tasks_at(np.array([row]))
-    )
+    out_of_tasks = evidence.average_sleep("nothing_left") - _sleep_behind_delays(evidence)
+    cost = out_of_tasks * (1 - _share_explained(evidence)) + evidence.dependency_idle.stragglers
+    tasks = evidence.tasks_at(np.array([row]))
+    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks)
 
 
 def _share_explained(evidence: TaskEvidence) -> float:

@@ -34,43 +34,52 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
         if (cost := cost - explained) <= 0:
             return
     name = evidence.top_codelet(np.diff(submits, prepend=submits[0]).clip(0))
-    single_waits = evidence.analysis.sleep_causes.program_waits.for_single_tasks
+    message = _explanation(evidence, cost, name, line) + _caveat(evidence, line)
+    tasks = evidence.tasks_at(evidence.tasks["name"] == evidence.run.texts.index(name))
+    file, number = (line.file, line.line) if line else (None, None)
+    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks, file=file, line=number)
+
+
+def _explanation(evidence: TaskEvidence, cost: float, name: str, line: SourceLine | None) -> str:
     if evidence.is_dask_worker:
-        message = (
+        return (
             f"Workers were idle for {duration(cost)} until Dask sent the next task, mostly "
             f"'{name}'. Dask's scheduler was busy, a task on another worker had not finished, or "
             "the client had submitted nothing. Use larger chunks."
         )
-    elif line and ".capture(" in (line.text or ""):
-        message = (
+    if line and ".capture(" in (line.text or ""):
+        return (
             f"Workers were idle while {place(line)} captured a graph and compiled its bodies. "
             "Capture it once, outside any loop, and give numba.njit cache=True."
         )
-    elif 2 * (single_waits["ready"] - single_waits["submit"]).sum() > cost:
-        message = (
+    single_waits = evidence.analysis.sleep_causes.program_waits.for_single_tasks
+    if 2 * (single_waits["ready"] - single_waits["submit"]).sum() > cost:
+        return (
             "Workers were idle because the program waited for a single task "
             f"{count(len(single_waits), 'time')} before it submitted the next, mostly '{name}'. "
             "Submit more tasks before waiting, and pass a Task as an argument instead of its "
             "result()."
         )
-    else:
-        message = (
-            f"Workers were idle because the program took {duration(np.ptp(submits))} to submit "
-            f"{count(evidence.run.task_count, 'task')}, with most of the delay before '{name}'. "
-            f"{f'It was mostly at {place(line)}{quote(line)} ' if line else ''}"
-            "Move the work between submissions into tasks, or submit the tasks earlier."
-            + evidence.capture_advice
-        )
+    submitting = np.ptp(evidence.tasks["submit"])
+    where = f"It was mostly at {place(line)}{quote(line)} " if line else ""
+    return (
+        f"Workers were idle because the program took {duration(submitting)} to submit "
+        f"{count(evidence.run.task_count, 'task')}, with most of the delay before '{name}'. {where}"
+        "Move the work between submissions into tasks, or submit the tasks earlier."
+        f"{evidence.capture_advice}"
+    )
+
+
+def _caveat(evidence: TaskEvidence, line: SourceLine | None) -> str:
+    """Return a sentence on why the idle time may be no loss, if there is such a reason."""
     if line and "sleep(" in (line.text or ""):
-        message += " If that sleep is meant to set the pace, nothing was lost."
-    elif not evidence.threads and not evidence.is_dask_worker:
-        message += (
+        return " If that sleep is meant to set the pace, nothing was lost."
+    if not evidence.threads and not evidence.is_dask_worker:
+        return (
             " If it was waiting for requests, nothing was lost. This profile has no samples of the "
             "threads to tell that. `stardial run` takes them."
         )
-    tasks = evidence.tasks_at(evidence.tasks["name"] == evidence.run.texts.index(name))
-    file, number = (line.file, line.line) if line else (None, None)
-    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks, file=file, line=number)
+    return ""
 
 
 def _from_samples(

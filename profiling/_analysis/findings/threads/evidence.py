@@ -27,6 +27,11 @@ MOST = 0.6
 """A line, or a kind of work, that has this share of the blamed time stands for all of it."""
 
 
+def is_mostly(times: Ints, where: Mask) -> bool:
+    """Tell whether `MOST` of the blamed time lies in these intervals."""
+    return bool(times[where].sum() >= MOST * times.sum())
+
+
 class ThreadEvidence:
     def __init__(self, work: ThreadWork) -> None:
         self.work = work
@@ -63,9 +68,11 @@ class ThreadEvidence:
         lines: Counter[SourceLine] = Counter()
         for stack, time in self.work.time_by_stack(times).items():
             if frames := self.work.user_frames(stack):
-                # Python collects garbage and hands the GIL over as it enters a function.
+                # Python collects garbage and hands the GIL over as it enters a function. The
+                # sample is then on the `def` line, which tells the user less than the call does.
                 entering = (frames[0].text or "").startswith("def ")
-                own = (f for f in frames[entering:] if (f.file, f.function) not in shared)
+                candidates = frames[1:] if entering else frames
+                own = (f for f in candidates if (f.file, f.function) not in shared)
                 lines[source_line(next(own, frames[-1]))] += time
         self._add_callers_of_pools(np.where(self.work.has_line, 0, times), lines)
         functions: Counter[tuple[str | None, str]] = Counter()

@@ -30,7 +30,7 @@ def find(evidence: ThreadEvidence) -> Iterator[Finding]:
     collecting = work.collecting & ~np.isin(work.codes, (Code.IMPORT, Code.COMPILER))
     collecting &= work.has_line | (work.time_in_tasks > 0)
     calls = [line.text is not None and "collect(" in line.text for line in work.process.lines]
-    is_called = np.array([*calls, False])[work.timeline.lines]
+    is_called = work.on_lines(calls)
     yield from _of_one_kind(evidence, collecting & is_called, _ADVICE_FOR_CALLS)
     yield from _of_one_kind(evidence, collecting & ~is_called, _ADVICE)
 
@@ -44,7 +44,10 @@ def _of_one_kind(evidence: ThreadEvidence, collecting: Mask, advice: str) -> Ite
     cost = spans.total * (times.sum() / work.time_in(spans, evidence.computing).sum())
     if cost < evidence.min_cost:
         return
-    line, took = evidence.line_of(times), duration(times.sum())
-    took = f"{took} in all" if times.sum() > spans.total else evidence.of_the_run(spans.total)
+    line = evidence.line_of(times)
+    if times.sum() > spans.total:  # Several processes collected at once.
+        took = f"{duration(times.sum())} in all"
+    else:
+        took = evidence.of_the_run(spans.total)
     text = f"Python's garbage collector ran for {took}{mostly_at(line)} {advice}"
     yield evidence.finding(KIND, float(cost), line, spans, text)

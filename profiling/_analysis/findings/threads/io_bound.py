@@ -12,7 +12,7 @@ import numpy as np
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import Mask, split_by
 from stardial.profiling._analysis.findings.finding import Finding
-from stardial.profiling._analysis.findings.threads.evidence import MOST, ThreadEvidence
+from stardial.profiling._analysis.findings.threads.evidence import MOST, ThreadEvidence, is_mostly
 from stardial.profiling._analysis.findings.wording import mostly_at
 from stardial.profiling._analysis.threads.purposes import Code, Purpose
 from stardial.profiling._analysis.threads.statements import Block
@@ -57,16 +57,11 @@ def _in_tasks(evidence: ThreadEvidence, tasks: TaskSet, waiting: Mask) -> Iterat
     ready = tasks.ready.clip(min=tasks.start.min())
     rounds = Spans.union(ready, tasks.end)
     round_of_task = (rounds.starts.searchsorted(ready, "right") - 1).clip(0)
-    longest, last_submit = np.zeros((2, len(rounds.starts)), np.int64)
-    np.maximum.at(longest, round_of_task, span)
-    if not _submits_as_tasks_end(tasks):
-        np.maximum.at(last_submit, round_of_task, tasks.submit - rounds.starts[round_of_task])
-    counts = np.bincount(round_of_task, minlength=len(longest))
-    workers = min(int(counts.max()), _advised(evidence, tasks.workers, waits, rounds))
+    largest_round = int(np.bincount(round_of_task).max())
+    workers = min(largest_round, _advised(evidence, tasks.workers, waits, rounds))
     if workers <= tasks.workers:
         return
-    times = np.bincount(round_of_task, span, len(longest))
-    needed = np.maximum.reduce([times / workers, longest, last_submit]).sum()
+    needed = _time_with(workers, tasks, rounds, round_of_task)
     queued = Spans.union(tasks.ready, tasks.start).shared_with(tasks.running)
     cost = min(
         rounds.total - max(needed, _least_time(evidence, rounds)),
@@ -83,6 +78,20 @@ def _in_tasks(evidence: ThreadEvidence, tasks: TaskSet, waiting: Mask) -> Iterat
         f"worker that waits needs no core, so use more of them: {_setting(tasks)}={workers}."
     )
     yield evidence.finding(KIND, float(cost), line, rounds, text, _SAVING)
+
+
+def _time_with(workers: int, tasks: TaskSet, rounds: Spans, round_of_task: Ints) -> float:
+    """Return how long the rounds would take on this many workers.
+
+    No round can end before its longest task has run, or before its last task is submitted.
+    """
+    span = tasks.end - tasks.start
+    longest, last_submit = np.zeros((2, len(rounds.starts)), np.int64)
+    np.maximum.at(longest, round_of_task, span)
+    if not _submits_as_tasks_end(tasks):
+        np.maximum.at(last_submit, round_of_task, tasks.submit - rounds.starts[round_of_task])
+    totals = np.bincount(round_of_task, span, len(longest))
+    return float(np.maximum.reduce([totals / workers, longest, last_submit]).sum())
 
 
 def _submits_as_tasks_end(tasks: TaskSet) -> bool:
@@ -157,11 +166,11 @@ def _in_a_loop(
 def _sleeps_in_its_body(evidence: ThreadEvidence, loop: Block, waits: Ints) -> bool:
     """Tell whether the loop's waits are sleeps of its own, which set its pace on purpose."""
     work = evidence.work
-    own = [
-        x.file == loop.file and loop.first <= (x.line or 0) <= loop.last for x in work.process.lines
+    in_body = [
+        line.file == loop.file and loop.first <= (line.line or 0) <= loop.last
+        for line in work.process.lines
     ]
-    in_body = np.array([*own, False])[work.timeline.lines]
-    return bool(waits[in_body & work.doing(Purpose.SLEEP)].sum() >= MOST * waits.sum())
+    return is_mostly(waits, work.on_lines(in_body) & work.doing(Purpose.SLEEP))
 
 
 def _holds_the_program_up(
@@ -172,10 +181,10 @@ def _holds_the_program_up(
     first, last = spans.starts[0], spans.ends[-1]
     if any(((t.submit > first) & (t.submit < last)).any() for t in work.task_sets):
         return 0
-    others = ~(work.by_thread(waits) > 0)[work.intervals["thread"]]
+    others = work.of_threads(work.by_thread(waits) == 0)
     takes_work = work.doing(Purpose.REQUESTS) & work.has_line & ~work.on_main_thread
-    is_paced = waits[work.doing(Purpose.SLEEP)].sum() >= MOST * waits.sum()
-    if is_paced:  # Sleeps set the pace for other threads, or for requests that this loop sends.
+    if is_mostly(waits, work.doing(Purpose.SLEEP)):
+        # Sleeps may set the pace for other threads, or for requests that this loop sends.
         spans = spans.without(work.spans(others & takes_work))
         if work.time_in(spans, in_loop & work.doing(Purpose.IO)).any():
             return 0
@@ -193,7 +202,7 @@ def _advised(evidence: ThreadEvidence, workers: int, waits: Ints, spans: Spans) 
         return workers
     useful = workers * spans.total / max(1, _least_time(evidence, spans))
     advised = min(max(_GROWTH * workers, _LEAST_ADVISED), math.ceil(useful))
-    if waits[evidence.work.codes == Code.SUBPROCESS].sum() >= MOST * waits.sum():
+    if is_mostly(waits, evidence.work.codes == Code.SUBPROCESS):
         advised = min(advised, evidence.cores)  # Other programs may need a core each.
     return max(workers, advised)
 
@@ -203,14 +212,16 @@ def _least_time(evidence: ThreadEvidence, spans: Spans) -> float:
     work = evidence.work
     with_gil = work.by_thread(work.time_in(spans, evidence.holding_gil))
     by_process = np.bincount([thread.process for thread in work.timeline.threads], with_gil)
-    has_workers = len(by_process) > 1 and by_process[1:].max() > by_process[0]
+    # If the work is in child processes, each new worker brings a GIL of its own.
+    uses_processes = len(by_process) > 1 and by_process[1:].max() > by_process[0]
+    under_the_gil = 0 if uses_processes else by_process[0]
     under_a_lock = work.spans(work.holding_a_lock).overlap(spans)
-    return max(evidence.time_on_all_cores(spans), 0 if has_workers else by_process[0], under_a_lock)
+    return max(evidence.time_on_all_cores(spans), under_the_gil, under_a_lock)
 
 
 def _activity(evidence: ThreadEvidence, waits: Ints) -> str:
-    if waits[evidence.work.doing(Purpose.SLEEP)].sum() >= MOST * waits.sum():
+    if is_mostly(waits, evidence.work.doing(Purpose.SLEEP)):
         return "asleep"
-    if waits[evidence.work.codes == Code.SUBPROCESS].sum() >= MOST * waits.sum():
+    if is_mostly(waits, evidence.work.codes == Code.SUBPROCESS):
         return "waiting for other programs"
     return "waiting for files or sockets"

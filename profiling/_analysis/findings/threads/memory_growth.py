@@ -8,13 +8,14 @@ input, and then stays, is not reported.
 import itertools
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import Mask, split_by
 from stardial.profiling._analysis.findings.finding import Finding
-from stardial.profiling._analysis.findings.threads.evidence import MOST, ThreadEvidence
+from stardial.profiling._analysis.findings.threads.evidence import ThreadEvidence, is_mostly
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._analysis.threads import memory
 from stardial.profiling._analysis.threads.purposes import Code, Purpose
@@ -30,6 +31,13 @@ _MIN_BYTES = 32 << 20
 _MIN_NS = 400_000_000
 
 
+class _Rise(NamedTuple):
+    nbytes: int
+    per_slice: float
+    """The median rise from one slice to the next."""
+    stretch: Spans
+
+
 def find(evidence: ThreadEvidence) -> Iterator[Finding]:
     work = evidence.work
     starting = work.spans(np.isin(work.codes, (Code.IMPORT, Code.COMPILER)))
@@ -39,43 +47,57 @@ def find(evidence: ThreadEvidence) -> Iterator[Finding]:
     steps = _own_steps(evidence, starting)
     if spans.total < _MIN_NS or not len(steps.times):
         return
+    if rise := _steady_rise(steps, spans):
+        computing = evidence.computing & (work.codes == Code.PROGRAM)
+        amounts = _growth_by_interval(evidence, steps, rise, computing)
+        if amounts.sum() < rise.nbytes / 4:  # The program mostly waits, and few samples saw it run.
+            amounts = _growth_by_interval(evidence, steps, rise, in_program)
+        yield _finding(evidence, rise, amounts)
+
+
+def _steady_rise(steps: memory.Steps, spans: Spans) -> _Rise | None:
+    """Return the rise of memory within the spans, if it was steady and lasted until their end."""
     edges = _equal_parts(spans, _SLICES + 1)
     totals = np.r_[0, steps.totals]
     places = steps.times.searchsorted(edges, "right")
-    levels = [totals[a : b + 1].min() for a, b in itertools.pairwise(places)]
+    levels = [totals[first : last + 1].min() for first, last in itertools.pairwise(places)]
     rises = np.diff(levels)
     usual = float(np.median(rises))
     rising = rises > usual / 4
     # The program may free it all in the last slice, as it ends.
-    falls = -rises[:-1].clip(max=0).sum()
-    if usual * _SLICES < _MIN_BYTES or rising.sum() < _MIN_RISING or falls > 2 * usual:
-        return
-    if not (rising[-1] or (rising[-2] and rises[-1] < -usual)):
-        return
+    freed_earlier = -rises[:-1].clip(max=0).sum()
+    lasted = rising[-1] or (rising[-2] and rises[-1] < -usual)
+    is_steady = rising.sum() >= _MIN_RISING and freed_earlier <= 2 * usual
+    if usual * _SLICES < _MIN_BYTES or not (is_steady and lasted):
+        return None
     first, last = np.flatnonzero(rising)[[0, -1]]
-    growth = int(levels[last + 1] - levels[first])
     stretch = Spans(edges[[first]], edges[[last + 1]])
-    computing = evidence.computing & (work.codes == Code.PROGRAM)
-    amounts = _growth_by_interval(evidence, steps, stretch, usual, computing)
-    if amounts.sum() < growth / 4:  # The program mostly waits, and few samples saw it allocate.
-        amounts = _growth_by_interval(evidence, steps, stretch, usual, in_program)
-    line = evidence.line_of(amounts)
-    codelet = evidence.codelet_of(amounts > 0)
-    in_tasks = codelet and amounts[work.time_in_tasks > 0].sum() >= MOST * amounts.sum()
-    where = f" in tasks of '{codelet}'" * bool(in_tasks) + f" at {place(line)}" * bool(line)
+    return _Rise(int(levels[last + 1] - levels[first]), usual, stretch)
+
+
+def _finding(evidence: ThreadEvidence, rise: _Rise, amounts: Ints) -> Finding:
+    line, codelet = evidence.line_of(amounts), evidence.codelet_of(amounts > 0)
+    where = ""
+    if codelet and is_mostly(amounts, evidence.work.time_in_tasks > 0):
+        where += f" in tasks of '{codelet}'"
+    if line:
+        where += f" at {place(line)}"
+    if where:
+        where = f", mostly while the program was{where}"
+    time = rise.stretch.total
     text = (
-        f"Resident memory rose steadily, by {size(growth)} in {duration(stretch.total)} "
-        f"({rate(growth * 1e9 / stretch.total)}){', mostly while the program was' * bool(where)}"
-        f"{where}{quote(line)}"
+        f"Resident memory rose steadily, by {size(rise.nbytes)} in {duration(time)} "
+        f"({rate(rise.nbytes * 1e9 / time)}){where}{quote(line)}"
     )
-    if (keeper := _keeper(evidence, amounts)) and line and keeper[:2] != line[:2]:
+    keeper = _keeper(evidence, amounts)
+    if keeper and line and (keeper.file, keeper.line) != (line.file, line.line):
         text += f" What keeps it may be {place(keeper)}{quote(keeper)}"
         line = keeper
     text += (
         " If the program does not need all of that later, drop each result once it has been used, "
         "or limit the size of the list or cache that holds it."
     )
-    yield evidence.finding(KIND, 0, line, stretch, text)
+    return evidence.finding(KIND, 0, line, rise.stretch, text)
 
 
 def _equal_parts(spans: Spans, count: int) -> Ints:
@@ -96,18 +118,19 @@ def _own_steps(evidence: ThreadEvidence, starting: Spans) -> memory.Steps:
 
 
 def _growth_by_interval(
-    evidence: ThreadEvidence, steps: memory.Steps, stretch: Spans, usual: float, at_work: Mask
+    evidence: ThreadEvidence, steps: memory.Steps, rise: _Rise, at_work: Mask
 ) -> Ints:
     """Share each rise that was not given back among those of these intervals that saw it."""
     work = evidence.work
     amounts = np.zeros(len(work.intervals))
-    inside = (steps.times > stretch.starts[0]) & (steps.times <= stretch.ends[0])
+    inside = (steps.times > rise.stretch.starts[0]) & (steps.times <= rise.stretch.ends[0])
     process_of = np.array([thread.process for thread in work.timeline.threads])
     for process, rows in split_by(steps.processes, np.flatnonzero(inside)):
         totals = np.r_[0, np.cumsum(steps.changes[rows])]
-        kept = np.diff(np.minimum.accumulate(totals[::-1])[::-1]).clip(max=usual)
+        lowest_from_then_on = np.minimum.accumulate(totals[::-1])[::-1]
+        kept = np.diff(lowest_from_then_on).clip(max=rise.per_slice)
         # A sample's time lies within the interval that it made, so each rise falls in its own.
-        mine = np.flatnonzero(at_work & (process_of[work.intervals["thread"]] == process))
+        mine = np.flatnonzero(at_work & work.of_threads(process_of == process))
         times, own = steps.times[rows], work.intervals[mine]
         starts, ends = times.searchsorted(own["start"]), times.searchsorted(own["end"])
         before = np.r_[0, np.cumsum(kept)]

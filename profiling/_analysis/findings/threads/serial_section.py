@@ -14,7 +14,7 @@ import numpy as np
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import Mask, split_by
 from stardial.profiling._analysis.findings.finding import Finding
-from stardial.profiling._analysis.findings.threads.evidence import MOST, ThreadEvidence
+from stardial.profiling._analysis.findings.threads.evidence import ThreadEvidence, is_mostly
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._analysis.threads.purposes import Code, Purpose
 from stardial.profiling._base.text import count
@@ -38,46 +38,59 @@ class Section(NamedTuple):
 
 
 def find(evidence: ThreadEvidence) -> Iterator[Finding]:
-    width = _width(evidence)
+    cores = _parallelism(evidence)
     for section in sections(evidence):
-        yield _import(evidence, section) if section.is_import else _work(evidence, section, width)
+        yield _import(evidence, section) if section.is_import else _work(evidence, section, cores)
 
 
 def sections(evidence: ThreadEvidence) -> Iterator[Section]:
     """Yield the serial work of each statement that has enough of it to matter."""
     work = evidence.work
-    if _width(evidence) < 2:
+    if _parallelism(evidence) < 2:
         return
     alone = _time_alone(evidence)
     importing = work.on_main_thread & (work.codes == Code.IMPORT)
     importing &= not evidence.gpu_in_use.total  # GPU libraries always take seconds to import.
+    times = _serial_times(evidence, alone, importing)
+    statements = _statement_numbers(evidence, times, importing)
+    busy = work.spans(work.doing(Purpose.COMPUTING, Purpose.GIL, Purpose.IO))
+    for statement, rows in split_by(statements, np.flatnonzero(times)):
+        time, is_import = int(times[rows].sum()), bool(importing[rows[0]])
+        stack = int(work.intervals["stack"][rows[0]])
+        if time < evidence.min_cost:
+            continue
+        if is_import and (time < _MIN_IMPORT_NS or not _can_be_deferred(evidence, stack)):
+            continue
+        if _is_divided_already(evidence, rows, time):
+            continue
+        spans = work.spans(rows).shared_with(alone)
+        extent = Spans(spans.starts[:1], spans.ends[-1:])
+        idle = extent.without(busy).without(_tasks_running(evidence))
+        if idle.total <= _MAX_SHARE_IDLE * extent.total:
+            yield Section(times * (statements == statement), spans, is_import)
+
+
+def _serial_times(evidence: ThreadEvidence, alone: Spans, importing: Mask) -> Ints:
+    """Return how long each interval computed or imported alone, unless another rule explains it."""
+    work = evidence.work
     computing = (work.codes == Code.PROGRAM) & ~work.collecting
     computing &= work.intervals["state"] != GPU_WAIT
     if work.timeline.durations[work.doing(Purpose.OWN_LOCK)].sum() >= evidence.min_cost:
         computing &= ~work.holding_a_lock  # That is `lock_contention`.
     chosen = evidence.computing & work.has_line
     times = work.time_in(alone.without(_libraries_busy(evidence)), chosen & computing)
-    times += work.time_in(alone, chosen & importing)
+    return times + work.time_in(alone, chosen & importing)
 
-    keys: dict[Hashable, int] = {}
-    statements = np.zeros(len(work.process.stacks), np.int64)
-    for stack, rows in split_by(work.intervals["stack"], np.flatnonzero(times)):
-        key = _statement(evidence, stack, bool(importing[rows[0]]))
-        statements[stack] = keys.setdefault(key, len(keys))
-    statements = statements[work.intervals["stack"]]
-    busy = work.spans(work.doing(Purpose.COMPUTING, Purpose.GIL, Purpose.IO))
-    for statement, rows in split_by(statements, np.flatnonzero(times)):
-        is_import = bool(importing[rows[0]])
-        if times[rows].sum() >= max(evidence.min_cost, is_import * _MIN_IMPORT_NS):
-            if is_import and not _can_be_deferred(evidence, int(work.intervals["stack"][rows[0]])):
-                continue
-            if _is_divided_already(evidence, rows, int(times[rows].sum())):
-                continue
-            spans = work.spans(rows).shared_with(alone)
-            extent = Spans(spans.starts[:1], spans.ends[-1:])
-            idle = extent.without(busy).without(_tasks_running(evidence))
-            if idle.total <= _MAX_SHARE_IDLE * extent.total:
-                yield Section(times * (statements == statement), spans, is_import)
+
+def _statement_numbers(evidence: ThreadEvidence, times: Ints, importing: Mask) -> Ints:
+    """Give each interval that has some time a number, which is equal within one statement."""
+    stacks = evidence.work.intervals["stack"]
+    numbers: dict[Hashable, int] = {}
+    of_stack = np.zeros(len(evidence.process.stacks), np.int64)
+    for stack, rows in split_by(stacks, np.flatnonzero(times)):
+        statement = _statement(evidence, stack, bool(importing[rows[0]]))
+        of_stack[stack] = numbers.setdefault(statement, len(numbers))
+    return np.asarray(of_stack[stacks])
 
 
 def _is_divided_already(evidence: ThreadEvidence, rows: Ints, time_alone: int) -> bool:
@@ -87,19 +100,22 @@ def _is_divided_already(evidence: ThreadEvidence, rows: Ints, time_alone: int) -
     return work.at_once(same, 2).total >= time_alone
 
 
-def _width(evidence: ThreadEvidence) -> int:
+def _parallelism(evidence: ThreadEvidence) -> int:
     """Return how many cores the program is built to use."""
     work = evidence.work
-    width = max((tasks.workers for tasks in work.task_sets if len(tasks.rows) > 1), default=1)
+    cores = max((tasks.workers for tasks in work.task_sets if len(tasks.rows) > 1), default=1)
     active = work.has_line & _wanting_a_core(evidence) & (work.codes != Code.COORDINATION)
     least = _MIN_SHARE_IN_PARALLEL * evidence.process.until
-    while width < evidence.cores and work.at_once(active, width + 1).total >= least:
-        width += 1
-    return min(width, evidence.cores)
+    while cores < evidence.cores and work.at_once(active, cores + 1).total >= least:
+        cores += 1
+    return min(cores, evidence.cores)
 
 
 def _wanting_a_core(evidence: ThreadEvidence) -> Mask:
-    """Leave out the delay in waking up, which a thread has however little it then does."""
+    """Return the intervals in which a thread had computing to do.
+
+    The delay in waking up is left out, since a thread has that however little it then does.
+    """
     work = evidence.work
     wanting = work.doing(Purpose.COMPUTING, Purpose.GIL, Purpose.OWN_LOCK)
     is_delay = work.doing(Purpose.GIL) | (work.intervals["state"] == RUNNABLE)
@@ -186,21 +202,21 @@ def _import(evidence: ThreadEvidence, section: Section) -> Finding:
     return evidence.finding(KIND, time, line, section.spans, text, "That would save up to")
 
 
-def _work(evidence: ThreadEvidence, section: Section, width: int) -> Finding:
+def _work(evidence: ThreadEvidence, section: Section, cores: int) -> Finding:
     times, time = section.times, int(section.times.sum())
     line = evidence.line_of(times, _functions_run_in_parallel(evidence, section))
     caller = _caller(evidence, times, line)
-    advice = f"Divide that work among {count(width, 'worker')}, or make it faster."
-    if times[evidence.holding_gil].sum() >= MOST * time:
+    advice = f"Divide that work among {count(cores, 'worker')}, or make it faster."
+    if is_mostly(times, evidence.holding_gil):
         advice = (
-            f"Divide that work among {width} processes, since it holds the GIL, or make it faster."
+            f"Divide that work among {cores} processes, since it holds the GIL, or make it faster."
         )
     text = (
         f"One thread computed alone for {evidence.of_the_run(time)}, while the other workers or "
         f"cores were idle. It was mostly at {place(line)}"
         f"{f', called from {place(caller)}' if caller else ''}{quote(line)} {advice}"
     )
-    return evidence.finding(KIND, time * (1 - 1 / width), line, section.spans, text)
+    return evidence.finding(KIND, time * (1 - 1 / cores), line, section.spans, text)
 
 
 def _functions_run_in_parallel(evidence: ThreadEvidence, section: Section) -> set[tuple[str, str]]:
@@ -209,7 +225,7 @@ def _functions_run_in_parallel(evidence: ThreadEvidence, section: Section) -> se
     A helper that the workers call too is not what makes this section serial.
     """
     work = evidence.work
-    elsewhere = (work.by_thread(section.times) == 0)[work.intervals["thread"]] & evidence.computing
+    elsewhere = work.of_threads(work.by_thread(section.times) == 0) & evidence.computing
     stacks = np.unique(work.intervals["stack"][elsewhere]).tolist()
     frames = (frame for stack in stacks for frame in work.user_frames(stack))
     return {(frame.file, frame.function) for frame in frames if frame.function != "<module>"}
@@ -220,7 +236,9 @@ def _caller(evidence: ThreadEvidence, times: Ints, line: SourceLine | None) -> S
     callers: Counter[SourceLine] = Counter()
     for stack, time in evidence.work.time_by_stack(times).items():
         lines = [source_line(frame) for frame in evidence.work.user_frames(stack)]
-        outer = lines[lines.index(line) :] if line in lines else []
-        if caller := next((x for x in outer if x[:2] != outer[0][:2]), None):
-            callers[caller] += time
+        if line and line in lines:
+            outer = lines[lines.index(line) :]
+            others = (each for each in outer if (each.file, each.line) != (line.file, line.line))
+            if caller := next(others, None):
+                callers[caller] += time
     return max(callers, key=callers.__getitem__, default=None)

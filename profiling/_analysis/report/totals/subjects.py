@@ -26,7 +26,7 @@ LOWEST: Final = frozenset({"start_ns", "first_submit_ns"})
 HIGHEST: Final = frozenset({DETAIL_FROM, "last_end_ns", "peak_bytes", "peak_bytes_per_second"})
 LATEST: Final = frozenset({"median_ns", "p95_ns", "grid", "block"})
 """These describe a typical task or kernel. They come from the detail, if it has enough of them."""
-_ENOUGH = 10
+_MIN_COUNT_FOR_LATEST = 10
 
 _NONE_IF_INCOMPLETE = ("kernel_ns", "counters")
 INCOMPLETE: Final = "incomplete."
@@ -126,17 +126,21 @@ def add(totals: Totals, name: str, entries: list[Entry], owner: Key = ()) -> Non
     subject = SUBJECTS[name]
     known = {key_of(name, entry, place): entry for place, entry in enumerate(entries)}
     for key in totals.get(name, {}):
-        if key[: len(owner)] == owner:
-            own = key[len(owner) :]
-            if own not in known and subject.key:
-                blank = dict.fromkeys(subject.figures, 0) | copy.deepcopy(dict(subject.blank))
-                entries.append(
-                    known.setdefault(own, dict(zip(subject.key, own, strict=True)) | blank)
-                )
-            if own in known:
-                add_to_entry(totals, name, known[own], key)
+        if key[: len(owner)] != owner:
+            continue
+        own = key[len(owner) :]
+        if own not in known and subject.key:
+            known[own] = _blank_entry(subject, own)
+            entries.append(known[own])
+        if own in known:
+            add_to_entry(totals, name, known[own], key)
     if subject.key:  # The detail alone may put an operation under a key that it never had.
         entries[:] = [entry for entry in entries if entry.get("count") != 0]
+
+
+def _blank_entry(subject: Subject, key: Key) -> Entry:
+    identity = dict(zip(subject.key, key, strict=True))
+    return identity | dict.fromkeys(subject.figures, 0) | copy.deepcopy(dict(subject.blank))
 
 
 def add_to_entry(totals: Totals, name: str, entry: Entry, key: Key) -> None:
@@ -154,14 +158,14 @@ def add_to_entry(totals: Totals, name: str, entry: Entry, key: Key) -> None:
         elif figure not in figures:
             continue
         elif field in LATEST:
-            if count < _ENOUGH:
+            if count < _MIN_COUNT_FOR_LATEST:
                 holder[index] = figures[figure]
         elif value is not None:
             holder[index] = combine({figure: figures[figure]}, {figure: value})[figure]
         elif field not in _NONE_IF_INCOMPLETE and figure not in entry.get("unavailable", ()):
             holder[index] = figures[figure]
     for causes in (entry[field] for field in ("sleep", "idle") if field in subject.figures):
-        _settle(causes)
+        _remove_negative_times(causes)
     if count and entry.get("estimated_joules") is not None:
         entry["estimated_joules"] *= entry["count"] / count
     for part in subject.parts:
@@ -170,7 +174,7 @@ def add_to_entry(totals: Totals, name: str, entry: Entry, key: Key) -> None:
             entry[part].sort(key=lambda each: -each["total_ns"])
 
 
-def _settle(causes: dict[str, int]) -> None:
+def _remove_negative_times(causes: dict[str, int]) -> None:
     """Raise any negative time to zero, at the expense of the cause that has the most.
 
     Later events can give time another cause than the one that it had when it was subtracted.
