@@ -44,6 +44,7 @@ class Custom(Policy):
             return
         task = ReadyTask(job, self._workers, self._models)
         try:
+            # These are one statement, so that Ctrl-C leaves both done or neither.
             self._masks[job.mask], self._held[task] = self._masks.get(job.mask, 0) + 1, None
             self._scheduler.push(task)
         except BaseException as error:
@@ -70,7 +71,8 @@ class Custom(Policy):
     def _stop_counting(self, job: Job) -> None:
         self._declined = 0
         notes = notes_of(job)
-        self._running -= notes.node >= 0
+        if notes.node >= 0:
+            self._running -= 1
         notes.node = -1
 
     def _ask(self, worker_bit: int) -> Job | None:

@@ -34,15 +34,15 @@ from stardial._tasks.nodes import READY, Job
 from stardial.profiling._accounting.bus_account import HOST
 
 _NEVER: Final = math.inf
-_BRIEF: Final = 10e6  # nanoseconds, as are all times here
-_PESSIMISM: Final = 100.0  # without flops, a core is guessed to be this much slower than the GPU
+_SHORT_TASK: Final = 10e6  # nanoseconds, as are all times here
+_GUESSED_CORE_SLOWDOWN: Final = 100.0  # against the GPU, for a codelet that declares no flops
 _CORE_FLOPS: Final = 20.0  # what a core is assumed to do in a nanosecond
-_AFFORDABLE: Final = 20.0  # a trial may add a twentieth to what the codelet has cost
-_HOPELESS: Final = 200.0  # no trial if a core is guessed to be this much slower than the GPU
-_FLOPS_ERROR: Final = 8.0  # the same limit, for a guess that comes from flops
-_MARGIN: Final = 1.1
-_LAUNCH: Final = 50e3  # a GPU worker's own time for a task
-_STUCK: Final = 2e9  # behind such a backlog, even a task that was never timed is tried elsewhere
+_MIN_SPENT_PER_TRIAL: Final = 20.0  # a trial may add a twentieth to what the codelet has cost
+_MAX_SLOWDOWN_FOR_TRIAL: Final = 200.0  # a core that is guessed to be slower than this gets none
+_MAX_SLOWDOWN_BY_FLOPS: Final = 8.0  # the same limit, for a guess that comes from flops
+_STEAL_MARGIN: Final = 1.1
+_LAUNCH_TIME: Final = 50e3  # a GPU worker's own time for a task
+_UNTIMED_CORE_COST: Final = 2e9  # so that a core tries a task that was never timed behind this wait
 _MAX_GROUPS: Final = 32
 _MAX_GROUPS_OF_A_CODELET: Final = 8  # its further shapes are grouped by size
 _PLANS_PER_TASK: Final = 4  # so with this many groups or fewer, no plan is ever out of date
@@ -226,6 +226,7 @@ class Dmda(Policy):
                     uses = max(1.0, owner.gpu_uses * data.nbytes / max(1, owner.nbytes))
                 for node in range(len(transfer_times)):
                     transfer_times[node] += self._models.transfer_time(data, node) / uses
+        # Copies count as alike within a factor of two, and as free below 16 us.
         key: object = (
             footprint,
             job.mask,
@@ -274,17 +275,17 @@ class Dmda(Policy):
                 if time == UNKNOWN or footprint.series[index].count == 1:
                     untimed = index
                 else:
-                    costs[index] = (
-                        time / self._models.shares[index] + _LAUNCH + group.transfer_times[index]
-                    )
+                    running = time / self._models.shares[index]
+                    costs[index] = running + _LAUNCH_TIME + group.transfer_times[index]
                     gpu = index if gpu < 0 or costs[index] < costs[gpu] else gpu
-        group.timed, group.trial, group.preferred = untimed < 0, -1, gpu if untimed < 0 else untimed
+        group.timed, group.trial = untimed < 0, -1
+        group.preferred = gpu if group.timed else untimed
         if group.queue.mask & self._nodes[HOST].mask:
             self._plan_for_cores(group)
 
     def _plan_for_cores(self, group: _Group) -> None:
         footprint, gpu = group.footprint, group.preferred
-        series, there = footprint.series[HOST], footprint.series[gpu]
+        series, on_gpu = footprint.series[HOST], footprint.series[gpu]
         time = footprint.time(HOST)
         if series.count < MIN_SAMPLES:
             if series.on_trial and not series.count:
@@ -292,9 +293,12 @@ class Dmda(Policy):
             group.trial = HOST
         if time == UNKNOWN:
             if not group.timed:
-                group.costs[HOST] = _STUCK
+                group.costs[HOST] = _UNTIMED_CORE_COST
                 return
-            time = there.flops / _CORE_FLOPS if there.flops else _PESSIMISM * footprint.time(gpu)
+            if on_gpu.flops:
+                time = on_gpu.flops / _CORE_FLOPS
+            else:
+                time = _GUESSED_CORE_SLOWDOWN * footprint.time(gpu)
         cost = group.costs[HOST] = time + group.transfer_times[HOST]
         if not group.timed:
             return
@@ -332,30 +336,28 @@ class Dmda(Policy):
         for group in self._groups.values():
             if group.preferred != idle.index and group.queue.mask & idle.mask:
                 cost = group.costs[idle.index]
-                if (
-                    idle.index != HOST and cost == _NEVER
-                ):  # it is just as unknown on the preferred GPU
-                    cost = 0.0
+                if idle.index != HOST and cost == _NEVER:
+                    cost = 0.0  # The time is just as unknown on the preferred GPU.
                 ratio = cost / max(1.0, _preferred_cost(group))
                 if idle.index != HOST:  # a GPU queues its jobs, and better ones may be coming
                     cost = _NEVER if idle.taken and ratio > 2 else cost + idle.running
-                if ratio < least and _MARGIN * cost < self._wait_at_preferred(group, backlogs):
+                if ratio < least and _STEAL_MARGIN * cost < self._wait_at_preferred(
+                    group, backlogs
+                ):
                     best, least = group, ratio
         return best
 
 
 def _preferred_cost(group: _Group) -> float:
-    return group.costs[group.preferred] if group.timed else _BRIEF
+    return group.costs[group.preferred] if group.timed else _SHORT_TASK
 
 
 def _is_worth_a_trial(cost: float, footprint: Footprint, gpu: int) -> bool:
-    """Decide whether a core should run one task, to replace the uncertain `cost` with a
-    measurement.
-    """
-    tried, there = footprint.series[HOST].count, footprint.series[gpu]
+    """Decide whether a core should run one task, so as to measure the uncertain `cost`."""
+    tried, on_gpu = footprint.series[HOST].count, footprint.series[gpu]
     time = footprint.time(gpu)
-    if cost > (_FLOPS_ERROR if there.flops else _HOPELESS) * time:
+    if cost > (_MAX_SLOWDOWN_BY_FLOPS if on_gpu.flops else _MAX_SLOWDOWN_FOR_TRIAL) * time:
         return False
-    if not tried and (cost < _BRIEF or there.saved * time > cost):
+    if not tried and (cost < _SHORT_TASK or on_gpu.saved * time > cost):
         return True
-    return there.count * time > _AFFORDABLE * cost * max(1, tried)
+    return on_gpu.count * time > _MIN_SPENT_PER_TRIAL * cost * max(1, tried)

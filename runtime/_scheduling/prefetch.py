@@ -21,9 +21,9 @@ from stardial._scheduling.notes import ModelNotes
 from stardial._tasks.nodes import READY, InternalTask, Job, Node, TrackedData
 from stardial.profiling._base import machine
 
-_SMALLEST: Final = 1 << 21  # bytes; a smaller copy is not worth passing the GIL between threads
+_MIN_BYTES: Final = 1 << 21  # bytes; a smaller copy is not worth passing the GIL between threads
 _MAX_THREADS: Final = 7
-_AWAIT_ROOM: Final = 0.002  # seconds
+_POLL_FOR_ROOM: Final = 0.002  # seconds
 
 
 class Prefetcher:
@@ -56,7 +56,7 @@ class Prefetcher:
             thread.join()
 
     def submitted(self, job: Job, notes: ModelNotes) -> None:
-        if job.mask > self._cpus:
+        if job.mask > self._cpus:  # A GPU can run it, since the GPUs have the highest bits.
             notes.counted = True
             for data, mode in job.accesses.items():
                 data = data if data.owner is None else data.owner
@@ -74,7 +74,7 @@ class Prefetcher:
                 data = data if data.owner is None else data.owner
                 data.gpu_uses -= 1
                 data.gpu_writes -= mode.writes
-                if not data.gpu_writes and data.valid > ON_HOST and data.nbytes >= _SMALLEST:
+                if not data.gpu_writes and data.valid > ON_HOST and data.nbytes >= _MIN_BYTES:
                     self._write_back_if_awaited(data, mode.writes)
 
     def _write_back_if_awaited(self, data: TrackedData, written: bool) -> None:
@@ -88,7 +88,8 @@ class Prefetcher:
         if then_drop or (
             written and any(self._reads_on_host(n, data) for n in (writer, *data.readers))
         ):
-            self._downloads[data.valid.bit_length() - 2].put((data, then_drop))
+            node = data.valid.bit_length() - 1
+            self._downloads[node - 1].put((data, then_drop))
 
     def _reads_on_host(self, node: Node | None, data: TrackedData) -> bool:
         if node is None or (isinstance(node, Job) and node.mask > self._cpus):
@@ -108,7 +109,7 @@ class Prefetcher:
 
 def _is_worth_fetching(data: TrackedData, mode: AccessMode, node: int) -> bool:
     valid = data.valid
-    return mode.reads and valid != 0 and not valid >> node & 1 and data.nbytes >= _SMALLEST
+    return mode.reads and valid != 0 and not valid >> node & 1 and data.nbytes >= _MIN_BYTES
 
 
 class _UploadQueue:
@@ -130,10 +131,12 @@ class _UploadQueue:
     def _fetch_next(self) -> bool:
         with self._choosing:
             chosen = self._choose()
-        if chosen is not None:
-            with contextlib.suppress(Exception):  # the job will hit the same error and report it
-                self._memory.prefetch(chosen[1], functools.partial(self._is_waiting, chosen[0]))
-        return chosen is not None
+        if chosen is None:
+            return False
+        job, data = chosen
+        with contextlib.suppress(Exception):  # the job will hit the same error and report it
+            self._memory.prefetch(data, functools.partial(self._is_waiting, job))
+        return True
 
     def _is_waiting(self, job: Job) -> bool:
         with self._graph_lock:
@@ -143,12 +146,13 @@ class _UploadQueue:
         """Wait for the next upload that has room, or return `None` when it is time to stop."""
         heap, memory = self._heap, self._memory
         while True:
+            # Each entry is the negated rank, the order of arrival, the job and the data.
             while heap and (heap[0][2].state != READY or memory in heap[0][3].replicas):
                 heappop(heap)
             if heap and self.inbox.empty() and memory.has_room_to_prefetch(heap[0][3]):
                 _, _, job, data = heappop(heap)
                 return job, data
-            if not self._receive(_AWAIT_ROOM if heap else None):
+            if not self._receive(_POLL_FOR_ROOM if heap else None):
                 return None
 
     def _receive(self, timeout: float | None) -> bool:
@@ -169,4 +173,4 @@ def _write_back(
     while (item := downloads.get()) is not None:
         with contextlib.suppress(Exception):  # whoever reads the data will be told
             memory.write_back(*item)
-        item = None
+        item = None  # Otherwise the data would stay alive while this thread waits.

@@ -28,7 +28,8 @@ class JobQueue:
         self._arrivals = 0
 
     def push(self, job: Job) -> None:
-        self.size += 1  # first: a signal's handler can run after the call, but not before it
+        # The size changes first, because a signal's handler can run just after the call below.
+        self.size += 1
         if job.rank and self._use_priority:
             self._arrivals += 1
             heappush(self._ranked, (-job.rank, self._arrivals, job))
@@ -129,11 +130,11 @@ class LocalQueues(Policy):
         self._spare: list[CentralQueue] = []
 
     def push(self, job: Job) -> None:
-        owner = weight = 0
+        owner = greatest = 0
         for data, mode in job.accesses.items():
-            mine = 1 + data.nbytes * (2 if mode.writes else 1)
-            if data.written_by & job.mask and mine > weight:
-                owner, weight = data.written_by, mine
+            weight = 1 + data.nbytes * (2 if mode.writes else 1)
+            if data.written_by & job.mask and weight > greatest:
+                owner, greatest = data.written_by, weight
         if not owner:
             self._shared.push(job)
             return

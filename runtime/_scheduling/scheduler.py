@@ -26,7 +26,7 @@ class ReadyTask:
 
     @property
     def priority(self) -> int:
-        return self._job.rank >> 1
+        return self._job.rank >> 1  # The lowest bit only breaks ties.
 
     @property
     def workers(self) -> tuple[Worker, ...]:

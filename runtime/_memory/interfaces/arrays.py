@@ -13,7 +13,7 @@ from stardial._memory.interfaces.base import DataInterface, HostBuffer
 from stardial._memory.interfaces.selection import Cuts, Selection, as_index, grid, starts
 from stardial.workers._device import Array, Arrays, Block, Device, Order, Window, as_window
 
-_NOTHING: Final = bytes(64)
+_ONE_ELEMENT: Final = bytes(64)
 _MAX_DEFERRED_DEPTH: Final = 32  # each level of parts adds to the recursion that finds the memory
 
 
@@ -148,7 +148,9 @@ def without_memory(shape: Any, dtype: Any) -> Array:
     """Return an array like `np.empty`'s, but whose elements all share one place."""
     lengths = (shape,) if type(shape) is int else shape
     if type(lengths) is tuple and np.dtype(dtype).kind in "biufc":
-        return np.ndarray(lengths, dtype, _NOTHING, 0, (0,) * len(lengths))  # six times as quick
+        return np.ndarray(
+            lengths, dtype, _ONE_ELEMENT, 0, (0,) * len(lengths)
+        )  # six times as quick
     element = np.empty((), dtype)
     return np.broadcast_to(element, np.broadcast_shapes(shape) + element.shape)
 

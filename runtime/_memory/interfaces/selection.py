@@ -24,13 +24,13 @@ def narrow(selection: Selection, key: Any, name: str) -> Selection:
     """Apply an index to what a selection has taken. `name` is for error messages."""
     keys = list(key) if type(key) is tuple else [key]
     axes = [n for n, taken in enumerate(selection) if type(taken) is range]
-    gaps = [n for n, each in enumerate(keys) if each is ...]
-    if len(gaps) > 1:
+    ellipses = [n for n, each in enumerate(keys) if each is ...]
+    if len(ellipses) > 1:
         raise IndexError("an index can have only one ellipsis ('...')")
-    if (given := len(keys) - len(gaps)) > len(axes):
+    if (given := len(keys) - len(ellipses)) > len(axes):
         raise IndexError(f"handle {name!r} has {len(axes)} axes, but {given} were indexed")
-    if gaps:
-        keys[gaps[0] : gaps[0] + 1] = [slice(None)] * (len(axes) - given)
+    if ellipses:
+        keys[ellipses[0] : ellipses[0] + 1] = [slice(None)] * (len(axes) - given)
     narrowed: list[Any] = list(selection)
     for axis, each in zip(axes, keys, strict=False):
         narrowed[axis] = _take(narrowed[axis], each, name)

@@ -33,7 +33,7 @@ class SparseInterface(CompositeInterface):
         self.shape, self.writeable = matrix.shape, self.members[0].writeable
         self.checks_writes = True
         # Matrices with about as many values share a performance model.
-        values = 1 << len(matrix.data).bit_length() >> 1
+        values = 1 << len(matrix.data).bit_length() >> 1  # rounded down to a power of two
         self.shape_key = f"{matrix.format} {self.dtype.str[1:]}{list(self.shape)} {values}+"
 
     @classmethod

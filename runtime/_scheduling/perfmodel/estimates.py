@@ -12,6 +12,7 @@ KEPT: Final = 15
 """The number of recent samples that an estimate uses."""
 MIN_SAMPLES: Final = 3
 """From this many samples on, an outlier cannot be the estimate."""
+_RENEW_EVERY: Final = 8  # samples, once there are more than `KEPT`
 _NEIGHBOURS: Final = 4
 _ALIKE: Final = 1.5  # sizes within this ratio need no slope
 _STEEPEST: Final = 3.0
@@ -41,7 +42,7 @@ class Series:
         """Add a sample, and return whether the estimate was recomputed."""
         self.samples.append(time)
         self.count += 1
-        if self.count > KEPT and self.count % 8:
+        if self.count > KEPT and self.count % _RENEW_EVERY:
             return False
         self.renew()
         return True

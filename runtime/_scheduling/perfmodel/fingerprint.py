@@ -8,6 +8,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 _DEPTH = 2  # the body, the kernels and helpers that it names, and theirs
+_PLAIN = (int, float, complex, str, bytes, bool, tuple)
 
 
 def of(body: Any) -> str:
@@ -39,9 +40,6 @@ def _parts(body: Any, depth: int) -> Iterator[object]:
         for value in named:
             if function_of(value) is not None:
                 yield from _parts(value, depth - 1)
-
-
-_PLAIN = (int, float, complex, str, bytes, bool, tuple)
 
 
 def codes(code: CodeType) -> Iterator[CodeType]:

@@ -47,6 +47,9 @@ class Row(NamedTuple):
     samples: list[int]
 
 
+_ROW_TYPES = str, str, str, str, int, float, int, list
+
+
 class _Damaged(StardialError):
     pass
 
@@ -142,7 +145,7 @@ def _set_aside(file: Path, damage: _Damaged) -> None:
 @contextlib.contextmanager
 def _locked(folder: Path, *, exclusive: bool) -> Iterator[None]:
     with contextlib.ExitStack() as held:
-        if sys.platform != "win32":  # which has no flock, and renames no file that is open
+        if sys.platform != "win32":  # Windows has no flock, and renames no file that is open.
             import fcntl
 
             descriptor = os.open(folder, os.O_RDONLY)
@@ -189,7 +192,7 @@ def _checked(stored: tuple[object, ...]) -> Row:
         row = Row._make([*fields, json.loads(str(text))])
         numbers = row.size, row.flops, row.times - 1, *row.samples
         if (
-            [*map(type, row)] == [*[str] * 4, int, float, int, list]
+            tuple(map(type, row)) == _ROW_TYPES
             and row.samples
             and all(0 <= number < 1e30 for number in numbers)
             and all(type(sample) is int for sample in row.samples)

@@ -11,7 +11,7 @@ from typing import Final
 from stardial._memory.coherence import missing_bytes
 from stardial._memory.data import ON_HOST, Data
 from stardial._scheduling.perfmodel import model_file
-from stardial._scheduling.perfmodel.estimates import KEPT, SizeModel
+from stardial._scheduling.perfmodel.estimates import KEPT, Series, SizeModel
 from stardial._scheduling.perfmodel.model_file import Row
 from stardial.profiling._accounting.accounts import Accounts
 from stardial.profiling._accounting.bus_account import HOST
@@ -78,17 +78,14 @@ class Models:
         footprint = self._footprints.get(key)
         if footprint is None:
             with self._lock:
-                if (
-                    len(self._footprints) >= _MAX_FOOTPRINTS
-                ):  # it is a cache; the measured series stay
+                if len(self._footprints) >= _MAX_FOOTPRINTS:
                     self._forget()
                 size_models = [
                     self._size_model(n, name, code[n != HOST]) for n in range(len(self._hardware))
                 ]
                 shapes = ", ".join([each.interface.shape_key for each in data])
-                footprint = self._footprints[key] = Footprint(
-                    size_models, shapes, sum([d.nbytes for d in data])
-                )
+                size = sum([each.nbytes for each in data])
+                footprint = self._footprints[key] = Footprint(size_models, shapes, size)
         return footprint
 
     def record_task(self, footprint: Footprint, timing: TaskTiming) -> None:
@@ -97,10 +94,8 @@ class Models:
         compiled = self._accounts.workers[timing.worker].compiled_at >= timing.pop
         if compiled or (node and anyone_listening()):
             return
-        duration, preempted = (
-            timing.end - timing.start,
-            timing.preempted if timing.preempted > 0 else 0,
-        )
+        duration = timing.end - timing.start
+        preempted = timing.preempted if timing.preempted > 0 else 0
         if preempted or self.shares[node] < 0.999:
             share = 1 - preempted / max(1, duration)
             smoothed = _SHARE_DECAY * self.shares[node] + (1 - _SHARE_DECAY) * share
@@ -122,7 +117,7 @@ class Models:
         """Predict the time to copy the data to a node from where it is now."""
         if data.by_regions and self._lines:
             lacking = missing_bytes(data, 1 << node)
-            # Which GPU has those bytes is not looked up.
+            # Bytes that the host lacks are assumed to be on the first GPU.
             ends = (1, HOST) if node == HOST else (HOST, node)
             return self._copy_time(ends[0], ends[1], lacking) if lacking else 0.0
         valid, nbytes = data.valid, data.nbytes
@@ -134,17 +129,10 @@ class Models:
     def save(self) -> None:
         """Add this run's measurements to the file. Only the first call does anything."""
         rows = [
-            Row(
-                *key,
-                shapes,
-                s.size,
-                s.flops,
-                s.count - s.saved,
-                s.samples[s.saved - s.count :][-KEPT:],
-            )
-            for key, model in self._size_models.items()
+            Row(hardware, name, code, shapes, s.size, s.flops, s.count - s.saved, _unsaved(s))
+            for (hardware, name, code), model in self._size_models.items()
             for shapes, s in model.series.items()
-            if s.count > s.saved and key[2] not in PLAIN_CALLABLE
+            if s.count > s.saved and code not in PLAIN_CALLABLE
         ]
         if rows and self._file is not None:
             file, self._file = self._file, None
@@ -183,3 +171,8 @@ class Models:
         for model in self._size_models.values():
             model.series = {shapes: s for shapes, s in model.series.items() if s.count > 1}
         self._size_models = {key: model for key, model in self._size_models.items() if model.series}
+
+
+def _unsaved(series: Series) -> list[int]:
+    """Return the latest of the samples that are not in the file yet. There must be some."""
+    return series.samples[-min(KEPT, series.count - series.saved) :]
