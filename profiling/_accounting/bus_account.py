@@ -35,7 +35,7 @@ class BusAccount:
         off = "the PCIe probe is off; add pcie to PROBES"
         self.link = Accumulator(
             off if self.direct else "its copies pass through the host, and show on those buses",
-            blank="no sample of the link has ended in this window",
+            why_empty="no sample of the link has ended in this window",
         )
         self._lock = new_lock()
         self._clock = clock

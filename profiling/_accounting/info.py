@@ -138,7 +138,7 @@ class TaskInfo:
             f"{self.start_time - self.submit_time} after its submission",
             *([] if self.kernel_time is None else [f"kernels {self.kernel_time}"]),
             *([f"preempted for {self.preempted_time}"] if self.preempted_time else []),
-            *["instrumented"] * self.instrumented,
+            *(["instrumented"] if self.instrumented else []),
             *(f"{name} {value}" for name, value in self.counters.items()),
         ]
         return f"<TaskInfo: {', '.join(parts)}>"

@@ -38,9 +38,10 @@ def time_of_each_task(
         # Ranks let one running maximum restart at each task, without overflowing as times would.
         instants, ranks = np.unique(ends, return_inverse=True)
         base = tasks.astype(np.int64) * len(instants)
-        reach = np.maximum.accumulate(base + ranks)[:-1] - base[1:]
-        covered = np.where(reach >= 0, instants[reach.clip(0)], starts[1:])
-        starts = np.minimum(np.r_[starts[0], np.maximum(starts[1:], covered)], ends)
+        # The rank of the latest end among a task's earlier kernels. It is negative for the first.
+        latest = np.maximum.accumulate(base + ranks)[:-1] - base[1:]
+        covered_until = np.where(latest >= 0, instants[latest.clip(0)], starts[1:])
+        starts = np.minimum(np.r_[starts[0], np.maximum(starts[1:], covered_until)], ends)
         np.add.at(totals, tasks, ends - starts - preempted.within(starts, ends))
     return totals
 
@@ -79,30 +80,33 @@ class TaskKernels:
             done.append(task)
         if not done:
             return 0
-        taken, ended, began, lost = np.array(
+        taken, ended, began, preempted = np.array(
             [(t.popped, t.end, t.start, max(0, t.preempted)) for t, _ in done]
         ).T
         following = self._awaited[len(done)] if len(self._awaited) > len(done) else None
         limit = ended[-1] if following is None else min(ended[-1], following.timing.popped)
-        launches = self._launches[self._launches["start"] <= limit]
-        self._launches = self._launches[self._launches["start"] > limit]
-        launches = launches[np.argsort(launches["correlation"])]
-        theirs = np.isin(self._kernels["correlation"], launches["correlation"])
-        kernels, self._kernels = self._kernels[theirs], self._kernels[~theirs]
-
-        launched = launches["start"][launches["correlation"].searchsorted(kernels["correlation"])]
+        kernels, launched = self._take_kernels(launched_until=limit)
         tasks = taken.searchsorted(launched, "right") - 1
         inside = (tasks >= 0) & (launched <= ended[tasks])
         tasks, starts, ends = tasks[inside], kernels["start"][inside], kernels["end"][inside]
         gaps = Spans.union(*np.array([g for t in done for g in t.gaps]).reshape(-1, 2).T)
-        whole = time_of_each_task(tasks, starts, ends, len(done), gaps).clip(
-            0, ended - began - lost
-        )
+        executing = ended - began - preempted
+        whole = time_of_each_task(tasks, starts, ends, len(done), gaps).clip(0, executing)
         in_window = time_of_each_task(tasks, starts.clip(window_start), ends, len(done), gaps)
         for task, time in zip(done, whole.tolist(), strict=True):
             task.timing.kernel = time
             self._awaited.popleft()
         return int(np.minimum(whole, in_window).sum())
+
+    def _take_kernels(self, launched_until: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """Remove the launches up to an instant. Return their kernels, and their launch times."""
+        is_taken = self._launches["start"] <= launched_until
+        launches, self._launches = self._launches[is_taken], self._launches[~is_taken]
+        launches = launches[np.argsort(launches["correlation"])]
+        theirs = np.isin(self._kernels["correlation"], launches["correlation"])
+        kernels, self._kernels = self._kernels[theirs], self._kernels[~theirs]
+        launch_of_kernel = launches["correlation"].searchsorted(kernels["correlation"])
+        return kernels, launches["start"][launch_of_kernel]
 
 
 def _records(data: bytes, layout: activity.Layout) -> NDArray[Any]:

@@ -73,12 +73,14 @@ class LoopMeter:
         behind. What does not fit is left for the next reading.
         """
         counters, flops, counted = self.counters.tolist(), self.flops.tolist(), self.counted
-        executed, gains, left = counters[2::2], [], now - since
+        executed = counters[2::2]
+        gains, left = [], now - since
         for total, before in zip(_times(counters, now), counted.times, strict=True):
             gains.append(min(max(0, total - before), left))
             left -= gains[-1]
         awake = since + gains[0]
-        intervals, tasks = [(SLEEPING, since, awake), (SCHEDULING, awake, awake + left)], []
+        intervals = [(SLEEPING, since, awake), (SCHEDULING, awake, awake + left)]
+        tasks = []
         for n, name in enumerate(self._names):
             start, count = intervals[-1][2], executed[n] - counted.executed[n]
             end, work = start + gains[1 + n], flops[n] - counted.flops[n]

@@ -47,7 +47,7 @@ def worker_summary(workers: Sequence[Lifetime], enabled: bool) -> str:
 
 def _figures(worker: Lifetime) -> Iterator[str]:
     yield f"\ttime split: {_split(worker.totals, shares=False)}"
-    # StarPU's states can overlap, and this line gives each in full. Ours never do.
+    # StarPU's states can overlap, and this line gives each in full. Stardial's never do.
     *states, _overhead = _parts(worker.totals).items()
     yield f"\tall time: {' '.join(f'{label} {_ms(ns)}' for label, ns in states)}"
     if any(worker.cycles.values()):

@@ -68,7 +68,7 @@ class WorkerAccount:
         self.unwatched: str | None = "a CPU worker has no GPU to lose"
         """Why preemption is not measured, or `None` if it is."""
         self.energy = Accumulator("the energy probe is off; add energy to PROBES", NO_ENERGY_SAMPLE)
-        self.kernels = Accumulator("only a CUDA worker's kernels are timed", blank=None)
+        self.kernels = Accumulator("only a CUDA worker's kernels are timed", why_empty=None)
         self._no_cycles = "it is not counted; add {} to PROF_PAPI_EVENTS"
         self._counters: dict[str, Accumulator] = {}
         self._cycle_names: Mapping[str, str] = {}
@@ -194,7 +194,9 @@ class WorkerAccount:
         and `stall_cycles` to the names under which they are counted.
         """
         with self._lock:
-            self._counters = {name: Accumulator(reasons.get(name), blank=None) for name in names}
+            self._counters = {
+                name: Accumulator(reasons.get(name), why_empty=None) for name in names
+            }
             self._cycle_names = {**self._cycle_names, **cycles}
 
     def count_events(self, values: Mapping[str, int | None], reasons: Mapping[str, str]) -> None:

@@ -341,9 +341,8 @@ class Dmda(Policy):
                 ratio = cost / max(1.0, _preferred_cost(group))
                 if idle.index != HOST:  # a GPU queues its jobs, and better ones may be coming
                     cost = _NEVER if idle.taken and ratio > 2 else cost + idle.running
-                if ratio < least and _STEAL_MARGIN * cost < self._wait_at_preferred(
-                    group, backlogs
-                ):
+                cost *= _STEAL_MARGIN
+                if ratio < least and cost < self._wait_at_preferred(group, backlogs):
                     best, least = group, ratio
         return best
 

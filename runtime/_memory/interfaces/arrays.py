@@ -148,9 +148,8 @@ def without_memory(shape: Any, dtype: Any) -> Array:
     """Return an array like `np.empty`'s, but whose elements all share one place."""
     lengths = (shape,) if type(shape) is int else shape
     if type(lengths) is tuple and np.dtype(dtype).kind in "biufc":
-        return np.ndarray(
-            lengths, dtype, _ONE_ELEMENT, 0, (0,) * len(lengths)
-        )  # six times as quick
+        # This is six times as quick as `broadcast_to`.
+        return np.ndarray(lengths, dtype, _ONE_ELEMENT, 0, (0,) * len(lengths))
     element = np.empty((), dtype)
     return np.broadcast_to(element, np.broadcast_shapes(shape) + element.shape)
 
