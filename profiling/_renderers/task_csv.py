@@ -40,7 +40,8 @@ def render(profile: ProfileAnalysis) -> Iterator[str]:
     metrics_by_run = [task_metrics(run) for run in runs]
     metric_names = list(dict.fromkeys(name for metrics in metrics_by_run for name in metrics))
     has_counts = any(run.is_total.any() for run in runs)
-    yield formatted([*_COLUMNS, *["count"] * has_counts, *map(_escape_formula, metric_names)])
+    columns = [*_COLUMNS, "count"] if has_counts else _COLUMNS
+    yield formatted([*columns, *map(_escape_formula, metric_names)])
     origin = min((run.offset for run in runs), default=0)
     for run, metrics in zip(runs, metrics_by_run, strict=True):
         # The last entry of each of these lists is for an index of NEVER.
@@ -65,7 +66,7 @@ def render(profile: ProfileAnalysis) -> Iterator[str]:
                     texts[error],
                     " ".join(map(str, run.dependencies(row))),
                     "" if run.kernel_times[row] == NEVER else run.kernel_times[row],
-                    *[run.counts[row]] * has_counts,
+                    *([run.counts[row]] if has_counts else []),
                     *(_figure(metrics[n][row]) if n in metrics else "" for n in metric_names),
                 ]
             )

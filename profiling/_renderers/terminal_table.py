@@ -62,10 +62,8 @@ class FittedTable:
         first, *others = self._columns
         groups = [[first]]
         for column in others:
-            if (
-                len(groups[-1]) > 1
-                and _total([*map(self._narrowest, [*groups[-1], column])]) > room
-            ):
+            needed = _total([self._narrowest(n) for n in (*groups[-1], column)])
+            if len(groups[-1]) > 1 and needed > room:
                 groups.append([first])
             groups[-1].append(column)
         return groups

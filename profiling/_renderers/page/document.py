@@ -51,16 +51,16 @@ def _render(
     for name, profile in profiles.items():
         ranked = ranked_findings(profile)
         report = report_of(profile, ranked)
-        overview, *others = sections.of_report(report)
+        its_sections = sections.of_report(report)
         page.begin_side(name, profile.contents.start)
         _add_lanes(page, profile.detail)
         found += findings.describe(page, ranked)
-        articles.append(_article_html(f"report-{page.side}", [overview, *others]))
+        articles.append(_article_html(f"report-{page.side}", its_sections))
         whole, whole_name = basis_of_costs(report)
         sides.append(
             {
                 "name": name,
-                "overview": [*map(printable, overview.lines)],
+                "overview": [*map(printable, its_sections[0].lines)],
                 "from": profile.detail.contents.start - page.origin,
                 "to": profile.contents.end - page.origin,
                 "whole": whole,
@@ -119,10 +119,13 @@ def _section_html(section: Section) -> str:
         styles = ["" if n in section.prose else ' class="figure"' for n in range(len(texts))]
         if section.code is not None:
             styles[section.code] = ' class="code"'
-        cells = zip(styles, texts, strict=True)
-        return f"<tr>{''.join(f'<{tag}{s}>{escape(printable(t))}</{tag}>' for s, t in cells)}</tr>"
+        cells = (
+            f"<{tag}{style}>{escape(printable(text))}</{tag}>"
+            for style, text in zip(styles, texts, strict=True)
+        )
+        return f"<tr>{''.join(cells)}</tr>"
 
-    html = f"<h2>{escape(section.title)}</h2>"
+    html = f"<h2>{escape(printable(section.title))}</h2>"
     html += "".join(f"<p>{escape(printable(line))}</p>" for line in section.lines)
     if section.rows:
         body = "\n".join(row("td", texts) for texts in section.rows)

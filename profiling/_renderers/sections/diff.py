@@ -86,10 +86,11 @@ def _lines(lines: Sequence[LineChange]) -> list[Section]:
         )
         for line in lines
     ]
-    header = "line", *["time"] * has_host, *["on the GPU"] * has_gpu, "source"
-    words = 0, len(header) - 1
-    found = table(_title("Lines", lines), header, rows, words, names=words)
-    return [section._replace(code=words[1]) for section in found]
+    times = (["time"] if has_host else []) + (["on the GPU"] if has_gpu else [])
+    header = "line", *times, "source"
+    source = len(header) - 1
+    found = table(_title("Lines", lines), header, rows, prose=(0, source), names=(0, source))
+    return [section._replace(code=source) for section in found]
 
 
 def _kernels(kernels: Sequence[KernelChange]) -> list[Section]:

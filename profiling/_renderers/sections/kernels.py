@@ -61,25 +61,32 @@ def of_kernels(
     if not kernels:
         lines = [*notes] or (["No kernel was launched."] if or_none else [])
         return [Section("Kernels", lines)] if lines else []
-    probes = {k["timing"]["slowed_by"] for k in kernels if k["timing"]}
-    time_notes = [*notes, *(note for probe, note in _SLOWED.items() if probe in probes)]
-    if any(k["timing"] and k["timing"]["includes_launch"] for k in kernels):
-        time_notes.append(_TIMED_BY_HOST)
-    time_notes += filter(None, map(_small_grid, kernels[:_MAX_KERNELS_WITH_STALLS]))
-    notes = [note for kernel in kernels for note in _notes(kernel)]
+    time_notes = [*notes, *_time_notes(kernels)]
+    metric_notes = [note for kernel in kernels for note in _notes(kernel)]
     sampled = [(_label(kernel), kernel["stalls"]) for kernel in kernels if kernel["stalls"]]
     if len(sampled) > _MAX_KERNELS_WITH_STALLS:
-        notes.append(
+        metric_notes.append(
             f"Stalls are shown for the first {_MAX_KERNELS_WITH_STALLS} kernels; --json has the "
             "others."
         )
     measured = [k for k in kernels if any(cell(k) for cell in _METRIC_COLUMNS.values())]
-    codelets = {"codelet": _TIME_COLUMNS["codelet"]}
-    sections = _table("Kernels", kernels, _TIME_COLUMNS, time_notes + ([] if measured else notes))
-    sections += _table("Kernel metrics", measured, codelets | _METRIC_COLUMNS, notes)
+    if not measured:  # Then there is no second table for these notes to stand above.
+        time_notes += metric_notes
+    metric_columns = {"codelet": _TIME_COLUMNS["codelet"], **_METRIC_COLUMNS}
+    sections = _table("Kernels", kernels, _TIME_COLUMNS, time_notes)
+    sections += _table("Kernel metrics", measured, metric_columns, metric_notes)
     for name, stalls in sampled[:_MAX_KERNELS_WITH_STALLS]:
         sections += _stalls(name, stalls)
     return sections
+
+
+def _time_notes(kernels: Sequence[KernelEntry]) -> Iterator[str]:
+    timings = [kernel["timing"] for kernel in kernels if kernel["timing"]]
+    probes = {timing["slowed_by"] for timing in timings}
+    yield from (note for probe, note in _SLOWED.items() if probe in probes)
+    if any(timing["includes_launch"] for timing in timings):
+        yield _TIMED_BY_HOST
+    yield from filter(None, map(_small_grid, kernels[:_MAX_KERNELS_WITH_STALLS]))
 
 
 def _table(

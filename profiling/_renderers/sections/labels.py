@@ -6,7 +6,7 @@ import re
 # PyTorch, Thrust and CUTLASS run many different operations through a few kernel templates.
 _IS_WRAPPER = re.compile(r"\w*(elementwise|reduce|multi_tensor_apply)_kernel\w*|Kernel\d?")
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*\b(?!::)")
-_SAYS_NOTHING = re.compile(
+_BOILERPLATE = re.compile(
     r"gpu_kernel\w*|TensorIterator\w*|TensorList\w*|ReduceOp|func_wrapper_t|(A|B)?(Un|Bin)aryFunctor"
     r"|anonymous|namespace|operator|lambda|array|Array|const|unsigned|signed|void|bool|char|short"
     r"|int|long|float|double|complex|Half|BFloat16|true|false"
@@ -18,7 +18,7 @@ def kernel_label(name: str, function: str) -> str:
     if _IS_WRAPPER.fullmatch(function):
         arguments = name.partition(f"{function}<")[2]
         for word in _IDENTIFIER.findall(arguments):
-            if not _SAYS_NOTHING.fullmatch(word):
+            if not _BOILERPLATE.fullmatch(word):
                 return f"{word} ({function})"
     return function
 

@@ -56,7 +56,9 @@ def _wall_time(report: ReportData) -> list[str]:
         lines.append(f'{some}: see "{unrecorded.TITLE}" below.')
     elif not gpus and not report["runs"]:
         lines.append("No work ran on a GPU.")
-    return [" ".join(lines[:2]), *lines[2:]] if len(gpus) < 2 else lines
+    if len(gpus) < 2:  # The wall time then shares a line with the sentence that follows it.
+        lines[:2] = [" ".join(lines[:2])]
+    return lines
 
 
 def _percent(part: float, whole: float) -> str:
@@ -144,4 +146,5 @@ def _findings(report: ReportData) -> Section:
     more = len(findings) > _MAX_EXPLAINED
     notes = [f"The first {_MAX_EXPLAINED} are explained; --json has the others."] if more else []
     header = "finding", "where", "estimated cost", "what happened, and what to change"
-    return table("Findings", header, rows, (0, 1, 3), notes)[0]._replace(paragraph=3)
+    (section,) = table("Findings", header, rows, prose=(0, 1, 3), notes=notes)
+    return section._replace(paragraph=3)

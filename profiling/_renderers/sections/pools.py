@@ -1,10 +1,11 @@
 """Lays out the thread and process pools that are not Stardial's."""
 
-from pathlib import PurePath
-
 from stardial.profiling._analysis.report_types import PoolEntry, ReportData
 from stardial.profiling._base.text import count, duration, share
+from stardial.profiling._renderers.sections.labels import line_label
 from stardial.profiling._renderers.sections.layout import Section, table
+
+_MAX_NOTES = 10
 
 
 def of_report(report: ReportData) -> list[Section]:
@@ -15,7 +16,7 @@ def of_report(report: ReportData) -> list[Section]:
     ]
     if not pools:
         return [Section("Pools", notes)] if notes else []
-    notes += [note for pool in pools for note in _notes(pool)][:10]
+    notes += [note for pool in pools for note in _notes(pool)][:_MAX_NOTES]
     header = "pool", "first used at", "workers", "tasks", "active", "workers busy"
     rows = [
         (
@@ -32,7 +33,7 @@ def of_report(report: ReportData) -> list[Section]:
 
 
 def _place(pool: PoolEntry) -> str:
-    return f"{PurePath(pool['file']).name}:{pool['line']}" if pool["file"] else "-"
+    return line_label(pool["file"], pool["line"]) or "-"
 
 
 def _work(pool: PoolEntry) -> int:

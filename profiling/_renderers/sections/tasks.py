@@ -19,7 +19,7 @@ def _codelets(report: ReportData) -> list[Section]:
             codelet["kind"],
             f"{codelet['count']:,}",
             duration(codelet["total_ns"]),
-            *[duration(codelet["kernel_ns"])] * has_kernels,
+            *([duration(codelet["kernel_ns"])] if has_kernels else []),
             duration(codelet["median_ns"]),
             duration(codelet["p95_ns"]),
             "-" if codelet["gflops"] is None else f"{codelet['gflops']:,.1f}",
@@ -30,7 +30,7 @@ def _codelets(report: ReportData) -> list[Section]:
         *(_instrumented_note(codelet) for codelet in codelets if codelet["instrumented_count"]),
         *map(_wait_note, report["task_waits"]),
     ]
-    kernels = ["of which kernels"] * has_kernels
+    kernels = ["of which kernels"] if has_kernels else []
     header = "codelet", "ran on", "tasks", "total", *kernels, "median", "p95", "GFLOP/s"
     return table("Codelets: executing time", header, rows, prose=(0, 1), notes=notes)
 

@@ -49,7 +49,8 @@ def _lines(lines: Sequence[SourceLineEntry], thread_count: int) -> list[Section]
     header = "line", "time", *(["on the GPU"] if has_gpu else []), "spent", "source"
     notes = ["A line's time is summed over all threads."] if thread_count > 1 else []
     source = len(header) - 1
-    return [Section("Top lines", notes, header, rows, (0, source - 1, source), source, (0, source))]
+    prose, names = (0, source - 1, source), (0, source)
+    return [Section("Top lines", notes, header, rows, prose, code=source, names=names)]
 
 
 def _top_lines(lines: Sequence[SourceLineEntry]) -> list[SourceLineEntry]:
@@ -81,7 +82,7 @@ def _threads(threads: Sequence[ThreadEntry]) -> list[Section]:
     first, *others = groups
     others.sort(key=lambda group: (-group[1]["running"], -group[1].total()))
     shown = [first, *others[: _MAX_GROUPS - 1]]
-    states = [s for s in STATES if any(200 * times[s] > times.total() for _, times in shown)]
+    states = [s for s in STATES if any(_is_shown(times[s], times.total()) for _, times in shown)]
     rows = [
         (label, duration(times.total()), *(_share(times[s], times.total()) for s in states))
         for label, times in shown
@@ -118,4 +119,9 @@ def _sum(group: Sequence[ThreadEntry]) -> Counter[str]:
 
 
 def _share(time: int, whole: int) -> str:
-    return share(time, whole) if 200 * time > whole else "-"
+    return share(time, whole) if _is_shown(time, whole) else "-"
+
+
+def _is_shown(time: int, whole: int) -> bool:
+    """Tell whether a share rounds to at least 1%."""
+    return 200 * time > whole

@@ -70,10 +70,11 @@ def _sleep_causes(rows: _Rows) -> list[Section]:
         for cause in _SLEEP_HEADINGS
         if any(w["sleep"][cause] for group in rows.values() for w in group)
     ]
+    if not causes:
+        return []
     cells = [
         (label, *(_mean([w["sleep"][cause] for w in group]) for cause in causes))
         for label, group in rows.items()
-        if causes
     ]
     header = "worker", *(_SLEEP_HEADINGS[cause] for cause in causes)
     return table("Why the workers slept", header, cells)

@@ -64,16 +64,13 @@ class RunEvents:
 
     def _states(self) -> Iterator[str]:
         for worker, track in enumerate(self._run.workers):
-            brief = np.isin(track.states, (SCHEDULING, OVERHEAD)) & (
-                np.diff(track.edges) < _BRIEF_NS
-            )
-            for n in np.flatnonzero(
-                ~(brief | np.isin(track.states, (EXECUTING, SLEEPING)))
-            ).tolist():
-                name, tid = f'"{NAMES[track.states[n]]}"', self._state_tids[worker]
-                yield self._tracks.slice(
-                    name, "state", tid, int(track.edges[n]), int(track.edges[n + 1])
-                )
+            is_short = np.diff(track.edges) < _BRIEF_NS
+            hidden = np.isin(track.states, (SCHEDULING, OVERHEAD)) & is_short
+            hidden |= np.isin(track.states, (EXECUTING, SLEEPING))
+            tid = self._state_tids[worker]
+            for n in np.flatnonzero(~hidden).tolist():
+                start, end = int(track.edges[n]), int(track.edges[n + 1])
+                yield self._tracks.slice(f'"{NAMES[track.states[n]]}"', "state", tid, start, end)
 
     def _flows(self) -> Iterator[str]:
         """Yield an arrow for each dependency.
@@ -85,11 +82,8 @@ class RunEvents:
         worker, start, end = (run.tasks[f].copy().data for f in ("worker", "start", "end"))
         task_of_node = graph.task.copy().data  # for a step, the last task to end before it
         for node, sources in graph.dependents():
-            earlier = {
-                t
-                for t in map(task_of_node.__getitem__, sources)
-                if t != NEVER and end[t] > start[t]
-            }
+            awaited = map(task_of_node.__getitem__, sources)
+            earlier = {row for row in awaited if row != NEVER and end[row] > start[row]}
             task = task_of_node[node]
             if task == NEVER:
                 task_of_node[node] = max(earlier, key=end.__getitem__, default=NEVER)
@@ -127,7 +121,8 @@ class RunEvents:
         """Yield the running sum of `changes`. If points must be dropped, the last one is kept."""
         order = np.argsort(times, kind="stable")
         times, values = times[order], np.cumsum(changes[order])
-        last = np.flatnonzero(np.diff(times, append=times[-1:] + 1))
-        for n in last[:: -(len(last) // _MAX_COUNTER_POINTS + 1)][::-1].tolist():
+        points = np.flatnonzero(np.diff(times, append=times[-1:] + 1))  # the last at each instant
+        step = len(points) // _MAX_COUNTER_POINTS + 1
+        for n in points[(len(points) - 1) % step :: step].tolist():
             at = self._tracks.at(next(iter(self._task_tids), 0), int(times[n]))
             yield f'{{"ph":"C","name":{json.dumps(name)},{at},"args":{{"{unit}":{values[n]}}}}}'
