@@ -34,9 +34,8 @@ class _Finder:
         finders = [each for each in sys.meta_path if hasattr(each, "find_spec")]
         self._searching.add(name)
         try:
-            spec = next(
-                filter(None, (each.find_spec(name, path, target) for each in finders)), None
-            )
+            specs = (each.find_spec(name, path, target) for each in finders)
+            spec = next(filter(None, specs), None)
         finally:
             self._searching.discard(name)
         if spec is not None and hasattr(spec.loader, "exec_module"):

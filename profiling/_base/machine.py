@@ -14,6 +14,7 @@ from stardial.profiling._base import containers
 from stardial.profiling._base.clock import Clock, host_clock
 
 _UNSYNCHRONISED = 5  # TIME_ERROR
+_MAX_ERROR_US = 3  # the place of `maxerror` in `struct timex`
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _TIME_NAMESPACE = Path("/proc/self/timens_offsets")
 
@@ -78,7 +79,7 @@ def _wall_clock_error() -> int | None:
         return None
     timex = (ctypes.c_long * 64)()  # with all fields zero, the call only reads
     state = ctypes.PyDLL(None).adjtimex(timex)
-    return 1000 * int(timex[3]) if 0 <= state < _UNSYNCHRONISED else None
+    return 1000 * int(timex[_MAX_ERROR_US]) if 0 <= state < _UNSYNCHRONISED else None
 
 
 def clock_identity(clock: Clock) -> str | None:

@@ -31,7 +31,7 @@ class SpeedProbe:
     def __init__(self) -> None:
         self._instants, self._timings = array("q"), array("q")
         self._is_ours: dict[int, bool] = {}
-        self._family: list[int] = []
+        self._processes: list[int] = []
         self._calls = 0
 
     def measure(self, pid: int) -> float:
@@ -39,8 +39,8 @@ class SpeedProbe:
         began = time.thread_time()
         with contextlib.suppress(OSError):
             if self._calls % _LOOK_FOR_CHILDREN_EVERY == 0:
-                self._find_family(pid)
-            if (core := _core_in_use(self._family)) is not None:
+                self._find_descendants(pid)
+            if (core := _core_in_use(self._processes)) is not None:
                 self._timings.append(_time_loop_on(core))
                 self._instants.append(host_clock())
         self._calls += 1
@@ -54,13 +54,13 @@ class SpeedProbe:
             return None
         return round((last - first) / sum(1 / timing for timing in self._timings[first:last]))
 
-    def _find_family(self, pid: int) -> None:
+    def _find_descendants(self, pid: int) -> None:
         known, self._is_ours = self._is_ours | {pid: True}, {}
         for process in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
             if process not in known and (fields := _stat(f"/proc/{process}")):
                 known[process] = known.get(int(fields[_PARENT]), False)
             self._is_ours[process] = known.get(process, False)
-        self._family = [process for process, is_ours in self._is_ours.items() if is_ours]
+        self._processes = [process for process, is_ours in self._is_ours.items() if is_ours]
 
 
 def _core_in_use(processes: list[int]) -> int | None:

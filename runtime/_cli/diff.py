@@ -66,8 +66,8 @@ def _write_page(difference: Diff, options: argparse.Namespace) -> None:
 
     For a repeated program, the timeline has the execution that `export` would choose.
     """
-    loaded = (load_contents(path, None, None) for path in (options.before, options.after))
-    before, after = map(
-        ProfileAnalysis, map(without_source, loaded) if options.no_source else loaded
-    )
+    loaded = [load_contents(path) for path in (options.before, options.after)]
+    if options.no_source:
+        loaded = [without_source(contents) for contents in loaded]
+    before, after = map(ProfileAnalysis, loaded)
     export.export_comparison(before, after, diff_sections.sections(difference), options.output)

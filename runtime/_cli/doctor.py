@@ -31,6 +31,11 @@ def declare(commands: Any) -> None:
 
 def _doctor(options: argparse.Namespace) -> None:
     """Check which probes work on this machine, and explain any that do not."""
+    show(_examine(), _sections, options)
+
+
+def _examine() -> dict[str, Any]:
+    """Run all the checks. After one that crashes or hangs, a new child goes on with the next."""
     description = machine.describe([])
     found = {key: description[key] for key in ("system", "cores", "python", "stardial")}
     found |= {"driver": None, "cuda": None, "gpus": [], "unavailable": {}}
@@ -48,9 +53,10 @@ def _doctor(options: argparse.Namespace) -> None:
                 break
             found["probes"][-1].setdefault("works", False)
             found["probes"][-1].setdefault("detail", f"the check {ending}; {_ADVICE}")
+        # A check's result replaces its announcement.
         found["probes"] = list({(p["name"], p["device"]): p for p in found["probes"]}.values())
         done = len(found["probes"])
-    show(found, _sections, options)
+    return found
 
 
 def _run_checks_from(first: int) -> tuple[list[dict[str, Any]], str | None]:

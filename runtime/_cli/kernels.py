@@ -96,28 +96,13 @@ def _kernels(options: argparse.Namespace) -> int:
     gpus.require(0)
     session.the_session()
 
-    summary, excerpts = Summary(), Excerpts()
-    probed: dict[int, list[tuple[int, int]]] = {SAMPLED: [], COUNTED: []}
-    times = KernelTimes()
+    summary, excerpts, times = Summary(), Excerpts(), KernelTimes()
     with tempfile.TemporaryDirectory() as folder:
         (launches := Path(folder, _LAUNCHES)).touch()
         instructions = json.dumps([folder, sorted(request.metrics), *request[1:]])
         start = f"import {__name__} as kernels; kernels.child_main()"
         status = run_child([sys.executable, "-c", start, instructions, *script])
-        with launches.open(encoding="ascii") as lines:
-            for line in lines:
-                if line.endswith("\n"):  # a crash may have truncated the last line
-                    slowed, began, ended, timed, dumped = json.loads(line)
-                    launch = records.restore(dumped)
-                    summary.add(launch)
-                    excerpts.add(launch)
-                    probe = UNPROBED if not slowed else COUNTED if launch.counts else SAMPLED
-                    if timed is not None:
-                        elapsed, multiprocessors, file, number = timed
-                        place = SourceLine(file, number, "", None)
-                        times.add_timed_by_host(launch, elapsed, probe, place, multiprocessors)
-                    elif slowed:
-                        probed[probe].append((began, ended))
+        probed = _read_launches(launches, summary, excerpts, times)
         notes = _add_recorded(times, Path(folder, _PROFILE), probed)
     unseen = times.symbols() - {kernel.name for kernel in summary.kernels()}
     kernels = times.ranked([*summary.entries(excerpts.lines), *map(_unseen, sorted(unseen))])
@@ -126,6 +111,29 @@ def _kernels(options: argparse.Namespace) -> int:
     else:
         terminal.show(kernel_sections.of_kernels(kernels, notes, or_none=True), sys.stderr)
     return status
+
+
+def _read_launches(
+    path: Path, summary: Summary, excerpts: Excerpts, times: KernelTimes
+) -> dict[int, list[tuple[int, int]]]:
+    """Add the launches that `_Reporter.take` wrote. Return the `probed` of `_add_recorded`."""
+    probed: dict[int, list[tuple[int, int]]] = {SAMPLED: [], COUNTED: []}
+    with path.open(encoding="ascii") as lines:
+        for line in lines:
+            if not line.endswith("\n"):  # A crash has truncated the last line.
+                break
+            slowed, began, ended, timed, dumped = json.loads(line)
+            launch = records.restore(dumped)
+            summary.add(launch)
+            excerpts.add(launch)
+            probe = UNPROBED if not slowed else COUNTED if launch.counts else SAMPLED
+            if timed is not None:
+                elapsed, multiprocessors, file, number = timed
+                place = SourceLine(file, number, "", None)
+                times.add_timed_by_host(launch, elapsed, probe, place, multiprocessors)
+            elif slowed:
+                probed[probe].append((began, ended))
+    return probed
 
 
 def _add_recorded(
@@ -165,11 +173,10 @@ def _request(options: argparse.Namespace, settings: conf.Conf) -> Request:
     metrics = options.metrics or options.only is not None
     if not (stalls or metrics or settings.runtime_config_path):
         stalls = metrics = True
+    period = PERIOD if options.period is None else options.period
     return Request(
         figures.checked_metrics(options.only or METRICS) if metrics else frozenset(),
-        figures.checked_period(PERIOD if options.period is None else options.period)
-        if stalls
-        else None,
+        figures.checked_period(period) if stalls else None,
         settings.count_warp_level,
         settings.exclude_pred_off,
     )

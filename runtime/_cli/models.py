@@ -28,7 +28,7 @@ def declare(commands: Any) -> None:
 def _models(options: argparse.Namespace) -> None:
     """List the performance models that schedulers have learnt, or clear them."""
     file = model_file.path()
-    rows = [row for row in model_file.read(file) if row.name in (options.names or [row.name])]
+    rows = [row for row in model_file.read(file) if not options.names or row.name in options.names]
     if unknown := set(options.names) - {row.name for row in rows}:
         raise StardialError(f"{file} has no model of {unknown.pop()!r}")
     if options.clear:
@@ -36,18 +36,30 @@ def _models(options: argparse.Namespace) -> None:
             model_file.remove(file, {row.name for row in rows})
         print(f"Cleared {count(len(rows), 'model')} from {printable(str(file))}.")
         return
-    codelets, bus_models = [], defaultdict[tuple[str, str], SizeModel](SizeModel)
-    for row in sorted(rows, key=lambda row: (row.name, row.size, row.shapes, row.hardware)):
-        series = Series(row.size)
-        series.samples = row.samples
-        series.renew()
-        if row.code:
-            names = {key: getattr(row, key) for key in ("name", "hardware", "code", "shapes")}
-            codelets.append(names | {"count": row.times, "time_ns": round(series.estimate)})
-        else:
-            bus_models[row.hardware, row.name].include(series)
-    buses = []
-    for (hardware, name), model in bus_models.items():
+    rows.sort(key=lambda row: (row.name, row.size, row.shapes, row.hardware))
+    codelets = [_codelet(row) for row in rows if row.code]
+    buses = _buses([row for row in rows if not row.code])
+    show({"file": str(file), "codelets": codelets, "buses": buses}, _sections, options)
+
+
+def _series(row: model_file.Row) -> Series:
+    series = Series(row.size)
+    series.samples = row.samples
+    series.renew()
+    return series
+
+
+def _codelet(row: model_file.Row) -> dict[str, object]:
+    names = {key: getattr(row, key) for key in ("name", "hardware", "code", "shapes")}
+    return names | {"count": row.times, "time_ns": round(_series(row).estimate)}
+
+
+def _buses(rows: list[model_file.Row]) -> list[dict[str, object]]:
+    models = defaultdict[tuple[str, str], SizeModel](SizeModel)
+    for row in rows:
+        models[row.hardware, row.name].include(_series(row))
+    buses: list[dict[str, object]] = []
+    for (hardware, name), model in models.items():
         latency, per_byte = model.line() or (0, 0)
         buses.append(
             {
@@ -57,7 +69,7 @@ def _models(options: argparse.Namespace) -> None:
                 "bytes_per_second": 1e9 / per_byte if per_byte else None,
             }
         )
-    show({"file": str(file), "codelets": codelets, "buses": buses}, _sections, options)
+    return buses
 
 
 def _sections(found: Mapping[str, Any]) -> list[Section]:
@@ -76,9 +88,9 @@ def _sections(found: Mapping[str, Any]) -> list[Section]:
         (b["name"], b["hardware"], duration(b["latency_ns"]), rate(b["bytes_per_second"]))
         for b in found["buses"]
     ]
-    lines = [found["file"]] + ["There are none yet; dmda learns them."] * (
-        not codelets and not buses
-    )
+    lines = [found["file"]]
+    if not (codelets or buses):
+        lines.append("There are none yet; dmda learns them.")
     notes = ["A bus needs copies of small and large sizes to show both figures."]
     return [
         Section("Performance models", lines),

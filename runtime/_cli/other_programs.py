@@ -16,9 +16,10 @@ def cpu_time() -> int | None:
     cores = {f"cpu{number}" for number in os.sched_getaffinity(0)}
     try:
         with open("/proc/stat") as file:
-            rows = [times for name, *times in map(str.split, file) if name in cores]
-        ticks = sum(int(times[column]) for times in rows for column in _BUSY_COLUMNS)
+            rows = [row for name, *row in map(str.split, file) if name in cores]
+        ticks = sum(int(row[column]) for row in rows for column in _BUSY_COLUMNS)
     except (OSError, ValueError, IndexError):
         return None
-    ours = sum(os.times()[:4])
+    times = os.times()
+    ours = times.user + times.system + times.children_user + times.children_system
     return round((ticks / os.sysconf("SC_CLK_TCK") - ours) * 1e9) if ticks else None

@@ -92,12 +92,15 @@ def _preemption(options: argparse.Namespace) -> int:
         say(f"Started monitoring execution for {options.count} intervals...")
         began = time.monotonic()
 
+    def is_late() -> bool:
+        return bool(time.monotonic() - began >= options.timeout)
+
     def stop(logged: int) -> bool:
         nonlocal hinted
         if not (logged or hinted) and time.monotonic() - began > _IDLE_HINT_AFTER:
             hinted = True
             say("No gap so far: nothing else is using the GPU. Ctrl-C ends the log.")
-        return bool(interruption.status) or time.monotonic() - began >= options.timeout
+        return bool(interruption.status) or is_late()
 
     with interruption.caught():
         threshold = round(min(options.threshold, 1e12) * 1000)
@@ -107,7 +110,7 @@ def _preemption(options: argparse.Namespace) -> int:
         print(f"{start}, {end}")
     sys.stdout.flush()
     if len(on_host) < options.count:
-        why = "Interrupted" if interruption.status else "Timed out" if stop(1) else "Fell behind"
+        why = "Interrupted" if interruption.status else "Timed out" if is_late() else "Fell behind"
         say(f"{why} after {len(on_host)} of {options.count} intervals; the last was cut short.")
     for line in _statistics(log, on_host, options.count, options.raw):
         say(line)

@@ -97,10 +97,8 @@ def _collect(collectors: list[Collector]) -> list[CounterMetricFamily]:
 
 def _series(accounts: Accounts) -> Iterator[tuple[str, tuple[str, ...], Any]]:
     for account in accounts.workers:
-        worker, totals = (
-            (account.name, "cuda" if account in accounts.gpus else "cpu"),
-            account.totals(),
-        )
+        worker = account.name, "cuda" if account in accounts.gpus else "cpu"
+        totals = account.totals()
         for state, ns in totals.states.items():
             yield "worker_seconds", (*worker, state), ns / 1e9
         yield "worker_tasks", worker, totals.tasks

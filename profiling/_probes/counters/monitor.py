@@ -52,10 +52,8 @@ class CounterMonitor(Monitor):
                 raise ProbeUnavailable("the monitor must be stopped by the thread that started it")
             values, reasons = self._counters.end()
         except Exception as error:
-            values, reasons = (
-                {},
-                dict.fromkeys(self._names, self._warn_once.not_measured("the count", error)),
-            )
+            reason = self._warn_once.not_measured("the count", error)
+            values, reasons = {}, dict.fromkeys(self._names, reason)
         self._counters.close()
         self._reasons |= reasons
         for name, value in values.items():

@@ -92,20 +92,20 @@ def _open(event: Event, leader: int) -> int:
     if found >= 0:
         return int(found)
     code = ctypes.get_errno()
+    name = errno.errorcode.get(code, code)
+    raise ProbeUnavailable(f"perf_event_open answers {name}: {_advice(code, event, in_kernel)}")
+
+
+def _advice(code: int, event: Event, in_kernel: bool) -> str:
     if code in (errno.EACCES, errno.EPERM):
-        advice = (
-            f"set kernel.perf_event_paranoid to {2 - in_kernel}, or give a container CAP_PERFMON"
-        )
-    elif code == errno.ENOSYS:
-        advice = "this kernel or sandbox lacks the call; use one that has perf events"
-    elif code == errno.EBUSY:
-        advice = "another profiler has the CPU's counters to itself; stop it"
-    elif code in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP, errno.EINVAL):
-        advice = "this kernel does not have the event"
-        if event.type != SOFTWARE:
-            advice = (
-                "this CPU does not count it, and a virtual machine needs its PMU passed through"
-            )
-    else:
-        advice = "ask for fewer events or workers, or raise `ulimit -n`"
-    raise ProbeUnavailable(f"perf_event_open answers {errno.errorcode.get(code, code)}: {advice}")
+        level = 1 if in_kernel else 2
+        return f"set kernel.perf_event_paranoid to {level}, or give a container CAP_PERFMON"
+    if code == errno.ENOSYS:
+        return "this kernel or sandbox lacks the call; use one that has perf events"
+    if code == errno.EBUSY:
+        return "another profiler has the CPU's counters to itself; stop it"
+    if code not in (errno.ENOENT, errno.ENODEV, errno.EOPNOTSUPP, errno.EINVAL):
+        return "ask for fewer events or workers, or raise `ulimit -n`"
+    if event.type == SOFTWARE:
+        return "this kernel does not have the event"
+    return "this CPU does not count it, and a virtual machine needs its PMU passed through"

@@ -92,7 +92,7 @@ class ThreadCounters:
         for places, before, after in zip(
             self._places.values(), self._before, readings, strict=True
         ):
-            if after[0] == before[0]:
+            if after[0] == before[0]:  # The time in which the group was not counting is unchanged.
                 for name, place in places:
                     values[name] = after[place] - before[place]
             else:

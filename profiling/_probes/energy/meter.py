@@ -123,6 +123,7 @@ class EnergyMeter:
             raise ProbeUnavailable("the energy counter went backwards; was the driver reloaded?")
         # The counter was updated at some time between the last two polls.
         updated = self._polled - min(self._polled - before, step) // 2
+        # This update covers the time since the previous one. The first is taken to cover a step.
         began = min(self._since, updated - step) if self._last_update is None else self._last_update
         end = updated if until is None else until
         part = (end - self._since) / (updated - began) if updated > began else 1

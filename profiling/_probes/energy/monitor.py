@@ -64,8 +64,8 @@ class EnergyMonitor(Monitor):
                 except ProbeUnavailable as error:
                     failures[name] = str(error)
                 else:
-                    step, fail = (functools.partial(f, name) for f in (self._step, self._fail))
-                    poller = Poller(name, meter.POLL, functools.partial(step, energy_meter), fail)
+                    step = functools.partial(self._step, name, energy_meter)
+                    poller = Poller(name, meter.POLL, step, functools.partial(self._fail, name))
                     stack.callback(poller.stop)
             if len(failures) == len(counters):
                 raise ProbeUnavailable("GPU: {gpu_energy}. CPU: {cpu_energy}".format(**failures))

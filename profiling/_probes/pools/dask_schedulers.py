@@ -77,11 +77,8 @@ def _start_of_run() -> int:
     since: int | None = vars(_starting).pop("since", None)
     # The frames are those of `prepare_run`, its wrapper, the scheduler's `get`, and its caller.
     caller = sys._getframe(3).f_back
-    return (
-        since
-        if since and caller and caller.f_globals.get("__name__") == "dask.base"
-        else host_clock()
-    )
+    is_from_compute = caller is not None and caller.f_globals.get("__name__") == "dask.base"
+    return since if since and is_from_compute else host_clock()
 
 
 def _scheduler_of(submit: Any, local: ModuleType) -> str | None:

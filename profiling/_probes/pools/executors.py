@@ -45,14 +45,10 @@ def _hook(executor_type: type, kind: str, run_chunk: object) -> None:
         if run_chunk is not None and function is run_chunk:
             function, items = users_function(args[1].args[0]), len(args[2])
             timed = TimedChunk if items > 1 else TimedCall
-        submission = recorder.submission(
-            recorder.pool_of(executor, kind, executor._max_workers),
-            name_of(function),
-            sys._getframe(2).f_code.co_filename == map_file,
-            recorder.site(),
-            items,
-        )
-        call = timed(args[1], submission, recorder.token, True)
+        pool = recorder.pool_of(executor, kind, executor._max_workers)
+        is_map = sys._getframe(2).f_code.co_filename == map_file  # the caller of `submit`
+        submission = recorder.submission(pool, name_of(function), is_map, recorder.site(), items)
+        call = timed(args[1], submission, recorder.token, has_future=True)
         return (executor, call, *args[2:]), functools.partial(_watch, recorder, submission)
 
     wrap(executor_type, "submit", kind, prepare)

@@ -154,7 +154,7 @@ class TimedDaskBatch(TimedCall):
                 self._fail([*records, (submission, _execution(start, cpu, FAILED))], error)
                 del self, args, task, results
                 raise
-            failed = results[-1][-1] is True
+            failed = results[-1][-1] is True  # Dask gives each result as (key, value, failed).
             records.append((submission, _execution(start, cpu, FAILED if failed else SUCCEEDED)))
         return self._succeed(records, results)
 

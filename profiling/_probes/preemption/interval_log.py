@@ -40,9 +40,8 @@ class IntervalLog(NamedTuple):
         """Return the microseconds that the GPU's clock gains each second, and the error."""
         first, last = self.pairs[0], self.pairs[-1]
         span = last.host - first.host
-        return (last.device - first.device - span) * 1e6 / span, (
-            first.error + last.error
-        ) * 1e6 / span
+        gained, error = last.device - first.device - span, first.error + last.error
+        return gained * 1e6 / span, error * 1e6 / span
 
 
 def log_intervals(

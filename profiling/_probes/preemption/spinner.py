@@ -46,6 +46,7 @@ _DEFINES = {
 }
 UNLIMITED = 1 << 62
 _PINGS = 8
+_THREADS = 64  # One warp reads the timer, and a second talks to the host.
 
 
 class Slice(NamedTuple):
@@ -84,7 +85,7 @@ class Spinner:
         with current(self._context):
             self._kernel.launch(
                 self._streams[launch_id % 2],
-                64,
+                _THREADS,
                 launch_id,
                 sleep_ns,
                 threshold,

@@ -29,6 +29,8 @@ On an H100, busy warps can keep a sentinel from running for up to 82 us, and the
 """
 _HEARTBEAT_EVERY = 0.0005  # seconds; a quarter of the time that a heartbeat lasts
 _LOOK_EVERY = 0.1
+_ALONE = object()
+"""The token of a task that was not watched, because no other process was on the GPU."""
 
 
 class GapSource(Protocol):
@@ -175,6 +177,3 @@ class PreemptionWatch:
                 what = f"preemption on {self._account.name}"
                 self._account.unwatched = self._warn_once.not_measured(what, error)
             return None
-
-
-_ALONE = object()

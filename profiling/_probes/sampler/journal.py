@@ -20,7 +20,7 @@ _HEADER = struct.Struct("III")
 _TIME_AND_RESIDENT = struct.Struct("qq")
 
 
-class News(NamedTuple):
+class Additions(NamedTuple):
     """What a journal has gained. The records' `process` fields are still 0."""
 
     definitions: Definitions
@@ -41,7 +41,7 @@ class Journal:
         self._position = 0
         self._decoder = Decoder()
 
-    def read(self) -> News | None:
+    def read(self) -> Additions | None:
         """Return what the journal has gained since the last call, or `None` if it has not grown."""
         log = _native.read_journal(os.fsencode(self.path), self._position)
         definitions, changes, usage = bytearray(), bytearray(), bytearray()
@@ -69,7 +69,7 @@ class Journal:
             self.until = _TIME_AND_RESIDENT.unpack_from(log, last_round)[0]
         if not position:
             return None
-        return News(self._decoder.decode(bytes(definitions)), names, changes, usage)
+        return Additions(self._decoder.decode(bytes(definitions)), names, changes, usage)
 
     def is_abandoned(self) -> bool:
         """Tell whether its process has ended."""

@@ -48,13 +48,13 @@ class Callbacks:
                 raise _internals.changed("the state of the local scheduler")
             self._state["ready"] = _Ready.fromkeys(self._state["ready"])
             self._notify(_START_STATE, self.graph, self._state)
-            self._finishers = stack.pop_all()
+            self._finish_callbacks = stack.pop_all()
         return self
 
     def __exit__(self, *exception: Any) -> None:
         with self._lock:
             self._open = False
-        self._finishers.__exit__(*exception)
+        self._finish_callbacks.__exit__(*exception)
 
     def _start(self, stack: contextlib.ExitStack) -> None:
         for start, *_, finish in self._callbacks:

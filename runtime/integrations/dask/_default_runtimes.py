@@ -29,6 +29,7 @@ def runtime(num_workers: int | None) -> Iterator[Runtime]:
         kept = _kept.get(ncpu)
         if kept is None or kept._graph.closed is not None:
             kept = _kept[ncpu] = Runtime(ncpu, ncuda=0)
+        # The limit passes from the runtime, which would keep it for good, to this block.
         holder = object()
         if len(kept.workers) > 1:
             _blas.limit(holder)

@@ -75,11 +75,11 @@ class Host:
         self._worker = worker
         self._trace_sender = sender
         self._peers: dict[str, BusAccount] = {}
-        self._originals = worker.execute, worker.gather_dep, worker.executors["default"]
+        self._original_execute, self._original_gather = worker.execute, worker.gather_dep
+        self._original_pool = worker.executors["default"]
         worker.execute, worker.gather_dep = self._execute, self._gather
-        worker.executors["default"] = StardialThreadPoolExecutor(
-            runtime, self._originals[2], self._submit
-        )
+        pool = StardialThreadPoolExecutor(runtime, self._original_pool, self._submit)
+        worker.executors["default"] = pool
 
     def buses(self) -> list[BusAccount]:
         return [*self.runtime._accounts.buses.values(), *self._peers.values()]
@@ -91,7 +91,8 @@ class Host:
     async def stop(self) -> None:
         """Give the worker its own pool back, and shut down once the running tasks have ended."""
         worker = self._worker
-        worker.execute, worker.gather_dep, worker.executors["default"] = self._originals
+        worker.execute, worker.gather_dep = self._original_execute, self._original_gather
+        worker.executors["default"] = self._original_pool
         closing = asyncio.ensure_future(self._close())
         await asyncio.wait([closing], timeout=1)
         if not closing.done():
@@ -103,7 +104,7 @@ class Host:
 
     async def _execute(self, key: Any, **options: Any) -> Any:
         _task.set(self._worker.state.tasks.get(key))  # this coroutine has a context of its own
-        return await self._originals[0](key, **options)
+        return await self._original_execute(key, **options)
 
     def _submit(self, job: Job) -> None:
         task = _task.get()
@@ -117,7 +118,7 @@ class Host:
     async def _gather(self, peer: str, keys: Collection[Any], *args: Any, **options: Any) -> Any:
         accounts = self.runtime._accounts
         start = accounts.clock()
-        event = await self._originals[1](peer, keys, *args, **options)
+        event = await self._original_gather(peer, keys, *args, **options)
         if received := getattr(event, "data", None):
             with accounts.warn_once.catching("the traffic between Dask workers"):
                 self._count(peer, received, start, accounts.clock())
@@ -131,7 +132,7 @@ class Host:
             bus = self._peers[peer] = BusAccount(
                 node, HOST, 1, accounts.clock, since=accounts.origin
             )
-            bus.name, bus.link.unavailable = f"{peer} -> NUMA 0", "this bus is no PCIe link"
+            bus.name, bus.link.unavailable = f"{peer} -> NUMA 0", "this bus is not a PCIe link"
             trace_writer.add(PeerEvent(node, peer))
         bus = self._peers[peer]
         nbytes = sum(

@@ -74,10 +74,10 @@ class _Run:
         self._wait_queue = WaitQueue()
 
     def results(self, graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, Any]:
-        users = _count_users(graph, wanted)
+        consumers = _count_consumers(graph, wanted)
         try:
             with _without_collecting():
-                sources = self._submit(graph, users)
+                sources = self._submit(graph, consumers)
             self._await(sources)
         except BaseException:
             self._abandon()
@@ -97,28 +97,28 @@ class _Run:
             if job.failure is not None:
                 raise job.failure.cause
 
-    def _execute(self, key: Any, node: Any, users: int, *inputs: list[Any]) -> list[Any]:
+    def _execute(self, key: Any, node: Any, consumers: int, *inputs: list[Any]) -> list[Any]:
         try:
             needed = dict(zip(node.dependencies, map(list.pop, inputs), strict=True))
             if self.callbacks is None:
-                return [self._context.copy().run(node, needed)] * users
-            return [self._context.copy().run(self.callbacks.around, key, node, needed)] * users
+                return [self._context.copy().run(node, needed)] * consumers
+            return [self._context.copy().run(self.callbacks.around, key, node, needed)] * consumers
         except BaseException as error:
             self._errors.append(error)
             self._wait_queue.put(None)
             raise
 
-    def _submit(self, graph: Mapping[Any, Any], users: dict[Any, int]) -> dict[Any, Any]:
+    def _submit(self, graph: Mapping[Any, Any], consumers: dict[Any, int]) -> dict[Any, Any]:
         """Submit the graph, and return the job or the literal behind each wanted key."""
         ranks, execute, submit = order(graph), self._execute, self._engine.graph.submit
         sources: dict[Any, Any] = {}
         inputs: list[tuple[int | str, Job]]
-        for key, node in _in_order(graph, users, ranks):
+        for key, node in _in_order(graph, consumers, ranks):
             if self._errors:
                 raise self._errors[0]
-            args, inputs = [key, node, users[key]], []
+            args, inputs = [key, node, consumers[key]], []
             for needed in node.dependencies:
-                left = users[needed] = users[needed] - 1
+                left = consumers[needed] = consumers[needed] - 1
                 source = sources[needed] if left else sources.pop(needed)
                 if type(source) is Job:
                     inputs.append((len(args), source))
@@ -139,9 +139,7 @@ class _Run:
         return sources
 
     def _abandon(self) -> None:
-        """Cancel the rest of the graph, and retrieve its errors so that `wait_all` will not raise
-        them.
-        """
+        """Cancel the rest of the graph, and retrieve its errors so that `wait_all` raises none."""
         graph, dispatcher, _ = self._engine
 
         def mine(nodes: Iterable[object]) -> list[Job]:
@@ -159,10 +157,9 @@ class _Run:
 
 @contextlib.contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Pause the garbage collector, which would take a third of the time to order and submit a
-    graph.
+    """Pause the garbage collector while a graph is ordered and submitted.
 
-    Those steps create many objects, but no reference cycle.
+    Those steps create many objects but no reference cycle, and it would take a third of their time.
     """
     was_on = gc.isenabled()
     gc.disable()
@@ -173,28 +170,26 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _count_users(graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, int]:
+def _count_consumers(graph: Mapping[Any, Any], wanted: set[Any]) -> dict[Any, int]:
     """Return the number of consumers of each needed key. The caller counts as one."""
     if missing := wanted - graph.keys():
         raise KeyError(missing.pop())
-    users, stack = dict.fromkeys(wanted, 1), list(wanted)
+    consumers, stack = dict.fromkeys(wanted, 1), list(wanted)
     while stack:
         key = stack.pop()
         for needed in graph[key].dependencies:
-            if needed in users:
-                users[needed] += 1
+            if needed in consumers:
+                consumers[needed] += 1
             elif needed in graph:
-                users[needed] = 1
+                consumers[needed] = 1
                 stack.append(needed)
             else:
                 raise ValueError(f"Missing dependency {needed!r} of the task {key!r}")
-    return users
+    return consumers
 
 
 def _in_order(graph: Mapping[Any, Any], keys: Iterable[Any], ranks: Any) -> Iterator[Any]:
-    """Yield the tasks in Dask's order, but each after its dependencies, which Dask does not
-    promise.
-    """
+    """Yield the tasks in Dask's order, changed where needed to put each after its dependencies."""
     done: set[Any] = set()
     stack = sorted(keys, key=ranks.__getitem__, reverse=True)
     while stack:

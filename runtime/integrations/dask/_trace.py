@@ -66,22 +66,20 @@ class Offset:
     """Estimates what to add to this host's clock to get the scheduler's."""
 
     def __init__(self) -> None:
-        self._low, self._high, self._trip = -math.inf, math.inf, math.inf
+        self._low, self._high, self._round_trip = -math.inf, math.inf, math.inf
 
     def add(self, sent: int, theirs: int, received: int) -> None:
         self._low, self._high = max(self._low, theirs - received), min(self._high, theirs - sent)
-        self._trip = min(self._trip, received - sent)
+        self._round_trip = min(self._round_trip, received - sent)
 
     def may_be_zero(self) -> bool:
         return self._low <= 0 <= self._high
 
     def estimate(self) -> tuple[int, int]:
-        """Return the offset and its error. If the bounds have crossed, the clocks drift by that
-        much.
-        """
+        """Return the offset and its error. Bounds that have crossed show how far clocks drift."""
         low, high = int(self._low), int(self._high)
-        spread = high - low if low <= high else low - high + 2 * int(self._trip)
-        return (low + high) // 2, max(1, -(-spread // 2))
+        spread = high - low if low <= high else low - high + 2 * int(self._round_trip)
+        return (low + high) // 2, max(1, (spread + 1) // 2)
 
 
 class TraceSender:
