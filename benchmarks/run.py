@@ -14,7 +14,7 @@ from stardial.profiling._probes.devices import gpus
 
 GROUPS = (
     "overhead", "tracing", "granularity", "replay", "factorisation", "placement", "gpu_tasks",
-    "data_model",
+    "gpu_replay", "data_model",
 )  # fmt: skip
 HEADER = "Work", "Stardial", "Peer", "Its figure", "Ratio (range)", "At most", ""
 

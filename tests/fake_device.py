@@ -19,6 +19,7 @@ from stardial.profiling._probes.preemption.neighbours import Neighbours
 from stardial.profiling._probes.preemption.watch import Probes
 from stardial.workers._cuda import discovery
 from stardial.workers._device import Region, Upload, as_window
+from stardial.workers._graphs import NotCapturable
 
 
 def runtime_on(devices, **options):
@@ -66,6 +67,67 @@ class FakeStream:
                 except Exception as error:
                     device.fault = error
             del item
+
+
+class FakeRecording(FakeStream):
+    """Is also the stream that a body gets during its capture."""
+
+    keeps_memory = False
+
+    def __init__(self, device):
+        self.device, self.steps, self.events = device, [], None
+
+    @property
+    def is_empty(self):
+        return not self.steps
+
+    def enqueue(self, function, *args):
+        self.steps.append((function, args))
+
+    def record_event(self):
+        raise NotCapturable("it waits for the GPU")
+
+    def queue(self):
+        self.device.graph_launches += 1
+        self.device.stream.enqueue(lambda: [function(*args) for function, args in self.steps])
+
+    def launch(self):
+        start = self.device.record_event()
+        self.queue()
+        self.events = start, self.device.record_event()
+
+    def duration(self):
+        start, end = self.events or (FakeEvent(), FakeEvent())
+        return 0 if end.time is None else end.time - start.time
+
+
+class FakeRecorder:
+    """A body keeps device memory by appending to its device's `kept`."""
+
+    def __init__(self, device):
+        self.device, self.view, self.scope = device, device.view, device.scope
+        self.stream = None
+
+    def keeps_memory(self, call, arrays):
+        before = len(self.device.kept)
+        call()
+        return len(self.device.kept) > before
+
+    def capture(self, call, arrays):
+        self.stream = FakeRecording(self.device)
+        self.stream.keeps_memory = self.keeps_memory(call, arrays)
+        return self.stream
+
+    def chain(self, recordings):
+        whole = FakeRecording(self.device)
+        whole.steps = [step for recording in recordings for step in recording.steps]
+        return whole.queue
+
+    def fill(self, view, value):
+        FakeDevice.fill(self, view, value)
+
+    def fold(self, target, source, operation):
+        FakeDevice.fold(self, target, source, operation)
 
 
 class FakeArray:
@@ -147,6 +209,7 @@ class FakeDevice:
         self.foreign, self.foreign_streams = [], []
         self.uploaded, self.downloaded = [], []
         self.closed = False
+        self.graph_launches, self.kept = 0, []
         self.stream, self.uploads, self.downloads = (FakeStream(self) for _ in range(3))
         self.prefetches = FakeStream(self)
         self.sentinel, self.neighbours = FakeSentinel(), FakeNeighbours()
@@ -268,6 +331,9 @@ class FakeDevice:
         if event.time is None:
             self._check()
         return event.time
+
+    def new_recorder(self):
+        return FakeRecorder(self)
 
     def close(self):
         self.closed = True

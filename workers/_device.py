@@ -110,8 +110,26 @@ class StreamOrder(Protocol):
         """Wait for all the work on the device. Returns whether any outlasted the compute stream."""
 
 
-class Device(Protocol):
-    """One GPU.
+class DeviceQueue(Protocol):
+    """A stream of one GPU, and what a body needs in order to queue work on it."""
+
+    stream: Any
+
+    def view(self, block: Block, like: Array, order: Order, arrays: Arrays) -> Any:
+        """Return the block as a device array with the shape and dtype of `like`."""
+
+    def fill(self, view: Any, value: np.generic) -> None:
+        """Queue a kernel on the stream that sets every element of a Numba view."""
+
+    def fold(self, target: Any, source: Any, operation: str) -> None:
+        """Queue `target = operation(target, source)`, for Numba views and a name in `FOLDS`."""
+
+    def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
+        """Return the context manager that a body taking this kind of array must run in."""
+
+
+class Device(DeviceQueue, Protocol):
+    """One GPU, whose `stream` is the compute stream.
 
     Only the worker's thread may call `upload`, `fill`, `fold`, `scope` and `record_event`.
     """
@@ -123,8 +141,6 @@ class Device(Protocol):
     """The CUDA context, or `None` if the GPU is simulated."""
     capacity: int
     """The bytes of device memory that data may use, unless a setting lowers the limit."""
-    stream: Any
-    """The compute stream."""
     probes: Probes | str
     """The GPU's preemption probes, or the reason why it has none."""
 
@@ -156,15 +172,6 @@ class Device(Protocol):
 
     def jax_device(self) -> Any: ...
 
-    def view(self, block: Block, like: Array, order: Order, arrays: Arrays) -> Any:
-        """Return the block as a device array with the shape and dtype of `like`."""
-
-    def fill(self, view: Any, value: np.generic) -> None:
-        """Queue a kernel on the compute stream that sets every element of a Numba view."""
-
-    def fold(self, target: Any, source: Any, operation: str) -> None:
-        """Queue `target = operation(target, source)`, for Numba views and a name in `FOLDS`."""
-
     def copy(self, target: Block, source: Block, like: Array, order: Order) -> None:
         """Copy within the device, and wait for that copy only."""
 
@@ -195,9 +202,6 @@ class Device(Protocol):
     def put(self, block: Block, host: Array, order: Order) -> Interval:
         """Copy to the device from any thread, and wait for that copy only."""
 
-    def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
-        """Return the context manager that a body taking this kind of array must run in."""
-
     def record_event(self) -> Event:
         """Record an event after the work that is now queued on the compute stream."""
 
@@ -212,5 +216,8 @@ class Device(Protocol):
 
         It waits for `end`, unless `passed` says that it is known to be complete.
         """
+
+    def new_recorder(self) -> Any:
+        """Return a `Recorder`, as _graphs.py defines it."""
 
     def close(self) -> None: ...

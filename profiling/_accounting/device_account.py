@@ -44,6 +44,7 @@ from stardial.profiling._format.states import (
 class _Launch:
     def __init__(self, time: int) -> None:
         self.time = time
+        self.tasks = 1
 
 
 class _Segment:
@@ -112,6 +113,11 @@ class DeviceAccount(WorkerAccount):
             self._release()
         return now
 
+    def count_body_as(self, tasks: int) -> None:
+        """Note that the body which the thread is in launches a CUDA graph of so many tasks."""
+        assert self._body is not None
+        self._body.tasks = tasks
+
     def end_body(self) -> None:
         self._acquire()
         try:
@@ -141,7 +147,7 @@ class DeviceAccount(WorkerAccount):
             until = max(end, self._launches[0].time) if self._launches else now
             for piece in _overlay(self._take_segments(until), launch, span):
                 self._settle(piece)
-            self._tasks += 1
+            self._tasks += launch.tasks
             if self.enabled:
                 self._flops += flops
         finally:

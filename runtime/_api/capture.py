@@ -14,13 +14,16 @@ import numpy as np
 
 from stardial._api.codelet import Codelet
 from stardial._api.components import RuntimeComponents
+from stardial._api.handle import Handle
 from stardial._api.task import Task
 from stardial._core.replay.as_jobs import JobGraph, JobReplay
 from stardial._core.replay.execution import Execution
 from stardial._core.replay.in_loop import LoopReplay
+from stardial._core.replay.on_gpu import GpuProgram, GpuReplay
 from stardial._core.replay.plan import Barrier, Captured, Place, Plan
 from stardial._core.replay.program import NoLoop, Program, obstacle
-from stardial._tasks.nodes import CAPTURED, NO_SUBMISSION, Job
+from stardial._memory.private import Private
+from stardial._tasks.nodes import CAPTURED, NO_SUBMISSION, Job, TrackedData
 from stardial.profiling._base.clock import host_clock
 from stardial.profiling._base.errors import ShutDownError, StardialError
 from stardial.profiling._base.text import count
@@ -35,9 +38,12 @@ class TaskGraph:
     """
 
     def __init__(
-        self, runtime: object, components: RuntimeComponents, capturing: dict[int, TaskGraph]
+        self,
+        empty: Callable[..., Handle],
+        components: RuntimeComponents,
+        capturing: dict[int, TaskGraph],
     ) -> None:
-        self._runtime = runtime  # a graph keeps its runtime running
+        self._empty = empty  # a method of the runtime, which the graph thus keeps running
         self._components = components
         self._capturing = capturing
         self._plan = Plan()
@@ -45,7 +51,7 @@ class TaskGraph:
         self._handles: list[object] = []
         """The data arguments, which stay registered for as long as they are referred to."""
         self._unusable: str | None = "its capture() block has not ended"
-        self._way: Program | JobGraph | None = None
+        self._way: Program | GpuProgram | JobGraph | None = None
         self._no_loop: str | None = None
 
     @contextlib.contextmanager
@@ -126,7 +132,7 @@ class TaskGraph:
         )
         return Task(self._components.engine, job)
 
-    def _prepare(self) -> Program | JobGraph:
+    def _prepare(self) -> Program | GpuProgram | JobGraph:
         ncpu = len(self._components.accounts.cpus)
         captured = [task for task in self._plan.tasks if isinstance(task, Captured)]
         if not all(obstacle(task, (1 << ncpu) - 1) for task in captured):
@@ -135,7 +141,19 @@ class TaskGraph:
                 return Program(self._plan, ncpu)
             except NoLoop as error:
                 self._no_loop = str(error)
+        if self._plan.mask >> ncpu:
+            pool, accounts = self._components.pool, self._components.accounts
+            return GpuProgram(
+                self._plan, pool.memories, accounts, pool.no_graphs, self._new_private
+            )
         return JobGraph(self._plan)
+
+    def _new_private(self, private: Private) -> TrackedData:
+        like, name = private.like, f"{private.data.name} (private)"
+        handle = self._empty(like.shape, like.dtype, name, order=private.order)
+        self._handles.append(handle)
+        handle._data.is_seen_by_program = False
+        return handle._data
 
     def _check_loop(self, captured: list[Captured], ncpu: int) -> None:
         for task in captured:
@@ -153,7 +171,9 @@ class TaskGraph:
         components, way = self._components, self._way
         graph, dispatcher, _ = components.engine
         if isinstance(way, JobGraph):
-            return JobReplay(graph, dispatcher, way, times)
+            return JobReplay(graph, dispatcher, way, times, self._plan.accesses)
+        if isinstance(way, GpuProgram):
+            return GpuReplay(graph, dispatcher, way, times)
         assert way is not None
         workers = min(len(components.accounts.cpus), len(self))
         if not way.obstacles:  # only a body in Python may wait for something without a core
@@ -166,6 +186,8 @@ class TaskGraph:
             if index not in way.obstacles:
                 return "runs in the native loop, without the GIL"
             return f"is called through Python from the native loop, because {way.obstacles[index]}"
+        if isinstance(way, GpuProgram) and (on_gpu := way.describe(task)) is not None:
+            return on_gpu
         cpus = (1 << len(self._components.accounts.cpus)) - 1
         reason = (obstacle(task, cpus) if isinstance(task, Captured) else None) or self._no_loop
         return "runs as an ordinary task" + (f", because {reason}" if reason else "")

@@ -186,7 +186,7 @@ class Runtime:
         """Give a `with` block a graph, which records this thread's submissions for replay."""
         from stardial._api.capture import TaskGraph  # most programs need not load it
 
-        return TaskGraph(self, self._components, self._capturing)._capture()
+        return TaskGraph(self.empty, self._components, self._capturing)._capture()
 
     def executor(self) -> concurrent.futures.Executor:
         """Return an `Executor` that submits here. Its `shutdown` leaves the runtime running."""

@@ -65,6 +65,14 @@ class WorkerPool:
                 self._ranges = Ranges(accounts.warn_once)
         fetch, several = coherence.fetch if devices else None, len(accounts.cpus) > 1
         self.has_cpu_hooks = self._ranges is not None or bool(settings.counters)
+        self.no_graphs = None
+        """The reason why CUDA bodies must be called in every pass of a replay, if there is one."""
+        if settings.check_access:
+            self.no_graphs = "check_access needs a call for each task"
+        elif self._ranges or self._live or self._on_kernels:
+            self.no_graphs = (
+                "the kernel probes or NVTX ranges that are on need a call for each task"
+            )
         for account in accounts.cpus:
             worker = workers[len(self.threads)]
             wakeups = idle_workers.wakeups[worker.id]

@@ -11,6 +11,7 @@ from typing import Final
 from stardial._memory.access import AccessMode
 from stardial._memory.boxes import BoxMap
 from stardial._tasks.failure import describe_error
+from stardial._tasks.graph_launch import GraphLaunch
 from stardial._tasks.nodes import InternalTask, Job, Node, Step, TrackedData
 from stardial.profiling._accounting.accounts import Accounts
 from stardial.profiling._accounting.loop_meter import ReplayedTasks
@@ -72,6 +73,9 @@ class Tracer:
 
     def task_ended(self, job: Job) -> None:
         if job.submitted is None:
+            return
+        if type(job.result) is GraphLaunch:
+            self._graph_ended(job, job.submitted, job.result)
             return
         if job.probed is not None and job.probed.counts is not None:
             for name, value in job.probed.counts.values.items():
@@ -137,6 +141,29 @@ class Tracer:
         if job.submitted is not None and worker_bit & self._cpus:
             awaited = None if node is None else node.number
             self._trace_writer.add(WaitEvent(job.number, awaited, since, self._accounts.clock()))
+
+    def _graph_ended(self, job: Job, submitted: int, launch: GraphLaunch) -> None:
+        """Add a chain of rows, one for each codelet. The last has the job's number."""
+        assert job.timing is not None
+        number, follows = job.number - len(launch.codelets), job.follows
+        ready, pushed = job.push_start, job.push_end
+        for codelet, timing in zip(launch.codelets, launch.divide(job.timing), strict=True):
+            number += 1
+            self._trace_writer.add(ReplayedEvent(number, codelet.tasks * launch.passes))
+            self._tasks.add(
+                id=number,
+                name=codelet.name,
+                runs_on=ON_CUDA,
+                follows=follows,
+                submit=submitted,
+                ready=ready,
+                pushed=pushed,
+                released=job.released if number == job.number else timing.release,
+                timing=timing,
+                priority=job.rank >> 1,
+                outcome=SUCCEEDED,
+            )
+            follows, ready, pushed = number, timing.popped, timing.popped
 
     def _follow_slice(
         self,

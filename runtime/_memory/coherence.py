@@ -257,8 +257,8 @@ def invalidate_others(data: Data, writer: MemoryNode) -> None:
         return
     data.valid, data.regions, data.by_regions = writer.bit, None, False
     data.lost, data.loss_reported, data.evicted = None, False, 0
-    for memory in list(data.replicas):
-        if memory is not writer:
+    for memory, replica in list(data.replicas.items()):
+        if memory is not writer and not replica.is_captured():
             memory.drop(data)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Final, Protocol, TypeVar
 
 from stardial._memory.access import AccessMode
@@ -108,6 +109,8 @@ class Replica:
         self.users = users
         """The number of running jobs that use it. While there are any, it cannot be evicted."""
         self.views: dict[object, Any] = {}
+        self.is_captured: Callable[[], object] = bool
+        """Returns whether a CUDA graph has its address. It then stays even while it is stale."""
 
 
 class MemoryNode:

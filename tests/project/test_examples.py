@@ -36,6 +36,13 @@ def test_the_stencil_on_the_simulator():
     assert "figures are simulated" in done.stderr
 
 
+def test_the_replayed_solver_on_the_simulator():
+    settings = {"NUMBA_ENABLE_CUDASIM": "1", "STARDIAL_NCUDA": "1"}
+    done = python(EXAMPLES / "solver_on_a_gpu.py", "--side", 4, **settings)
+    assert done.stdout.count("runs in a CUDA graph") == 3, done.stderr
+    assert float(done.stdout.split()[-1]) < 1e-8
+
+
 def test_the_demos_fix_keeps_the_result_and_is_the_one_that_the_report_advises(tmp_path):
     program, profile = EXAMPLES / "demo" / "on_cpu.py", tmp_path / "p"
     slow = python("-m", "stardial", "run", "-o", profile, program)

@@ -19,7 +19,12 @@ from stardial.profiling._probes.preemption.sentinel import Sentinel
 from stardial.profiling._probes.preemption.watch import Probes
 from stardial.workers._cuda import numba_api, views
 from stardial.workers._cuda.events import Events
-from stardial.workers._cuda.other_streams import OtherStreams, stream_for_per_thread_defaults
+from stardial.workers._cuda.graphs.recorder import CudaRecorder
+from stardial.workers._cuda.other_streams import (
+    OtherStreams,
+    no_capture,
+    stream_for_per_thread_defaults,
+)
 from stardial.workers._cuda.transfer import pinning
 from stardial.workers._cuda.transfer.copies import Downloads, Uploads, download_strided
 from stardial.workers._device import Array, Arrays, Block, Order, Region, Upload, as_window
@@ -100,7 +105,7 @@ class Gpu:
         return None if unknown or index != self._index else address
 
     def await_all_work(self) -> None:
-        with current(self._context):
+        with current(self._context), no_capture:
             check(cu.cuCtxSynchronize())
 
     def jax_device(self) -> Any:
@@ -209,6 +214,9 @@ class Gpu:
 
     def span(self, start: Any, end: Any, passed: bool) -> Interval:
         return self._events.span(start, end, passed)
+
+    def new_recorder(self) -> Any:
+        return CudaRecorder(self._index, self._compute)
 
     def close(self) -> None:
         self._closed = True

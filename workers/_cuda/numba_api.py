@@ -1,7 +1,7 @@
 """Holds every call to Numba's host API, which numba-cuda's successor deprecates."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,44 @@ def call_before_launches(function: Callable[[Any], None]) -> None:
         return launch(configuration, *args)
 
     _LaunchConfiguration.__call__ = noting
+
+
+def intercept_launches(intercept: Callable[[Callable[..., Any], Any, Sequence[Any]], Any]) -> None:
+    """Replace each `launch(configuration, *args)` by `intercept(launch, configuration, args)`."""
+    from numba.cuda.dispatcher import _LaunchConfiguration
+
+    launch = _LaunchConfiguration.__call__
+    _LaunchConfiguration.__call__ = lambda self, *args: intercept(launch, self, args)
+
+
+def intercept_driver(name: str, intercept: Callable[..., Any]) -> None:
+    """Replace each of Numba's calls to a driver function by `intercept(function, *args)`."""
+    from numba.cuda.cudadrv.driver import driver
+
+    setattr(driver, name, functools.partial(intercept, getattr(driver, name)))
+
+
+def on_stream(configuration: Any, stream: Any) -> Any:
+    """Return a launch configuration like the given one, but for another stream."""
+    from numba.cuda.cudadrv import driver
+
+    moved = object.__new__(type(configuration))
+    vars(moved).update(vars(configuration), stream=driver._to_core_stream(stream))
+    return moved
+
+
+def without_waiting(argument: Any) -> Any:
+    """Convert another library's array for a launch. Numba's own conversion synchronises."""
+    if hasattr(argument, "__cuda_ndarray__") or not cuda.is_cuda_array(argument):
+        return argument
+    return cuda.as_cuda_array(argument, sync=False)
+
+
+def compile_for(kernel: Any, args: Sequence[Any]) -> Callable[[], object] | None:
+    """Return a function that compiles a kernel for its arguments, if a launch would do so."""
+    types = tuple(map(kernel.typeof_pyval, args))
+    is_needed = kernel._can_compile and types not in kernel.overloads
+    return functools.partial(kernel.compile, types) if is_needed else None
 
 
 def device_array(pointer: int, like: Array, strides: tuple[int, ...], stream: Any) -> Any:
@@ -144,3 +182,10 @@ def simulated_array(memory: Array) -> Any:
 def memory_of_simulated(array: Any) -> Array:
     memory: Array = array._ary
     return memory
+
+
+def simulator_classes() -> tuple[Any, Any]:
+    """Return the simulator's classes of kernels and of device arrays."""
+    from numba.cuda.simulator import kernel
+
+    return kernel.FakeCUDAKernel, cuda.devicearray.FakeCUDAArray

@@ -18,9 +18,9 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 import wrapt
 
@@ -44,11 +44,33 @@ def stream_for_per_thread_defaults() -> Any:
     return cu.CUstream(_LEGACY) if any(map(os.environ.get, _PER_THREAD_VARIABLES)) else None
 
 
+no_capture = threading.RLock()
+"""Is held during a capture, and around calls on a whole context, which are errors meanwhile."""
+
+
+class Watcher(Protocol):
+    """Is told before a body uses a stream, or exports an array to another library."""
+
+    def note_stream(self, handle: int) -> None: ...
+    def note_use(self) -> None: ...
+    def without_own_stream(self, interface: dict[str, Any]) -> dict[str, Any]: ...
+
+
 class _Running(threading.local):
-    body: "OtherStreams | None" = None
+    body: Watcher | None = None
 
 
 _running = _Running()
+
+
+@contextlib.contextmanager
+def watched_by(watcher: Watcher | None) -> Iterator[None]:
+    """Replace this thread's watcher for the length of a block."""
+    previous, _running.body = _running.body, watcher
+    try:
+        yield
+    finally:
+        _running.body = previous
 
 
 class OtherStreams:
@@ -74,14 +96,16 @@ class OtherStreams:
 
     def join(self) -> None:
         _wait_for_jax()
-        check(cu.cuCtxRecordEvent(self._context, self._event))
+        with no_capture:
+            check(cu.cuCtxRecordEvent(self._context, self._event))
         check(cu.cuStreamWaitEvent(self._compute, self._event, 0))
 
     def wait(self) -> bool:
         check(cu.cuStreamSynchronize(self._compute))
         began = time.monotonic()
         _wait_for_jax()
-        check(cu.cuCtxSynchronize())
+        with no_capture:
+            check(cu.cuCtxSynchronize())
         return time.monotonic() - began > _IDLE_WAIT
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from stardial.profiling._base.clock import Clock, Interval
 from stardial.profiling._base.errors import DeviceError
 from stardial.profiling._probes.preemption.watch import Probes
 from stardial.workers._cuda import numba_api
+from stardial.workers._cuda.graphs.simulated import SimulatedRecorder
 from stardial.workers._device import Array, Arrays, Block, Order, Upload, as_window
 
 _launching = threading.RLock()  # the simulator breaks when two threads launch at once
@@ -104,6 +105,9 @@ class Simulator:
 
     def span(self, start: int, end: int, passed: bool) -> Interval:
         return start, end
+
+    def new_recorder(self) -> SimulatedRecorder:
+        return SimulatedRecorder(self, self._clock)
 
     def close(self) -> None:
         pass

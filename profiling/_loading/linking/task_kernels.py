@@ -38,7 +38,10 @@ def with_kernel_times(run: Run, processes: list[Process]) -> Run:
         on_it = run.tasks["worker"] == worker
         mine, preempted = on_it[tasks], run.workers[worker].spans(PREEMPTED)
         found = time_of_each_task(tasks[mine], starts[mine], ends[mine], len(times), preempted)
-        times[on_it] = np.minimum(found, _executing(run, preempted))[on_it]
+        executing = _executing(run, preempted)[on_it]
+        if run.has_replays:
+            found[on_it] = _shared(found[on_it], executing, run.tasks["popped"][on_it])
+        times[on_it] = np.minimum(found[on_it], executing)
     stopped = process.status.stopped
     until = process.until if stopped is None else stopped
     times[(run.tasks["popped"] + shift < 0) | (run.tasks["end"] + shift > until)] = NEVER
@@ -48,3 +51,13 @@ def with_kernel_times(run: Run, processes: list[Process]) -> Run:
 def _executing(run: Run, preempted: Spans) -> np.ndarray:
     starts, ends = run.tasks["start"], run.tasks["end"]
     return np.asarray(ends - starts - preempted.within(starts, ends))
+
+
+def _shared(kernel_times: np.ndarray, executing: np.ndarray, popped: np.ndarray) -> np.ndarray:
+    """Divide the kernel time of each CUDA graph among its rows, as its executing time was.
+
+    They are the rows that the worker took at the same instant.
+    """
+    _, job = np.unique(popped, return_inverse=True)
+    share = executing / np.bincount(job, executing).clip(1)[job]
+    return np.asarray(np.bincount(job, kernel_times)[job] * share, np.int64)

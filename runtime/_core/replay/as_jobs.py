@@ -22,6 +22,7 @@ from stardial._tasks.nodes import (
     NO_ACCESSES,
     READY,
     RELEASED,
+    Accesses,
     Continuation,
     Group,
     InternalTask,
@@ -53,13 +54,16 @@ class JobGraph:
                 is_reusable = not task.privates and list not in map(type, arguments)
                 self.as_captured.append(task.submission if is_reusable else None)
             else:
-                before += map(self.index_of.__getitem__, getattr(task, "members", ()))
+                members = getattr(task, "members", ())  # those in a CUDA graph fold for themselves
+                before += [self.index_of[each] for each in members if each in self.index_of]
                 self.as_captured.append(None)
 
 
 class JobReplay(Execution):
-    def __init__(self, graph: Graph, dispatcher: Dispatcher, jobs: JobGraph, passes: int) -> None:
-        super().__init__(graph, jobs.plan, passes, jobs.plan.accesses)
+    def __init__(
+        self, graph: Graph, dispatcher: Dispatcher, jobs: JobGraph, passes: int, accesses: Accesses
+    ) -> None:
+        super().__init__(graph, jobs.plan, passes, accesses)
         self._dispatcher = dispatcher
         self._jobs = jobs
         self._passes_made = 0
@@ -83,7 +87,7 @@ class JobReplay(Execution):
     def note_pass(self, job: Job, error: BaseException) -> None:
         for first_pass, jobs in list(self._batches.values()):
             if job in jobs:
-                self._note_pass(error, first_pass + jobs.index(job) // len(self.plan.tasks))
+                self._note_pass(error, first_pass + jobs.index(job) // len(self._jobs.plan.tasks))
 
     def _owns(self, job: Job) -> bool:
         return any(job in jobs for _, jobs in self._batches.values())
@@ -124,13 +128,10 @@ class JobReplay(Execution):
 
     def _make_batch(self) -> None:
         graph, end = self.graph, Continuation(self._continue)
-        passes = min(self._passes_left(), max(1, _BATCH // len(self.plan.tasks)))
         nodes: list[Node] = []
         clean_ups: list[InternalTask] = []
         self._batches[end] = self._passes_made, nodes
-        self._passes_made += passes
-        for _ in range(passes):
-            nodes += self._make_pass(clean_ups)
+        self._passes_made += self._make_passes(nodes, clean_ups)
         self._wait_for(end)
         for node in nodes:
             if node.successors is None:
@@ -145,12 +146,26 @@ class JobReplay(Execution):
             graph.enter_own(clean_up)
         graph.wake_workers(sum([node.state == READY for node in nodes]))
 
+    def _make_passes(self, nodes: list[Node], clean_ups: list[InternalTask]) -> int:
+        """Add the nodes of one batch to the lists, and return how many passes they make."""
+        passes = min(self._passes_left(), max(1, _BATCH // len(self._jobs.plan.tasks)))
+        for _ in range(passes):
+            nodes += self._make_pass(clean_ups)
+        return passes
+
+    def _start_number(self) -> int:
+        """Return the number of the step that a task follows in the trace, if it follows no task."""
+        return self.first_step
+
+    def _number_for(self, task: object) -> int:
+        return self._next_number()
+
     def _make_pass(self, clean_ups: list[InternalTask]) -> list[Node]:
         submitted = self.submitted if self.graph.accounts.enabled else None
         previous, listener, shared = self._latest, self.graph.listener, self._jobs
         groups: dict[Fold, Group] = {}
         nodes: list[Any] = []
-        for index, task in enumerate(self.plan.tasks):
+        for index, task in enumerate(shared.plan.tasks):
             node: Job | Join
             if isinstance(task, Captured):
                 node = Job(shared.as_captured[index] or _for_one_execution(task, groups))
@@ -161,7 +176,7 @@ class JobReplay(Execution):
                 node = self._fold(groups.pop(task), clean_ups)
             else:
                 node = Join(NO_ACCESSES)
-            node.number = self._next_number()
+            node.number = self._number_for(task)
             earlier = [
                 nodes[n] if n < index else previous[n]
                 for n in shared.predecessors[index]
@@ -171,7 +186,7 @@ class JobReplay(Execution):
                 if other.state != RELEASED:
                     add_edge(other, node)
             if listener is not None:
-                numbers = list({other.number for other in earlier}) or [self.first_step]
+                numbers = list({other.number for other in earlier}) or [self._start_number()]
                 node.follows = numbers[0] if len(numbers) == 1 else str(numbers)
             if type(node) is Job:
                 node.submitted = submitted

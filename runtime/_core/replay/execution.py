@@ -25,7 +25,7 @@ _MAX_RESERVED = 1 << 28  # past these, tasks get new numbers, and the trace lose
 
 
 class Execution:
-    """The base of the two ways to replay. It implements the graph's `Replay`."""
+    """The base of the ways to replay. It implements the graph's `Replay`."""
 
     def __init__(self, graph: Graph, plan: Plan, passes: int, accesses: Accesses) -> None:
         self.graph = graph
@@ -113,10 +113,12 @@ class Execution:
         """Return the numbers of the tasks that no other of its tasks follows."""
         raise NotImplementedError
 
-    def _next_number(self) -> int:
-        self._used += 1
+    def _next_number(self, count: int = 1) -> int:
+        """Take some consecutive numbers, and return the last."""
+        self._used += count
         if self._used > self._reserved:
-            return self.graph.next_number()
+            self.graph.numbered += count
+            return self.graph.numbered
         return self.first_step + self._used
 
     def _note_pass(self, error: BaseException, index: int) -> None:

@@ -196,7 +196,7 @@ class Program:
             ranges = first_call, len(calls), first_edge, len(edges)
             tasks.append((*ranges, codelets.get(task.name, 0), *waits))
         warned: set[str] = set()
-        flops = np.array([_flops_of(task, warned) for task in self.plan.tasks], np.float64)
+        flops = np.array([flops_of(task, warned) for task in self.plan.tasks], np.float64)
         rows = (np.array(each, np.int64) for each in (tasks, calls, edges))
         loop: object = self.native.create(next(rows), flops, *rows)
         return loop
@@ -221,7 +221,7 @@ def _identity(fold: Any) -> Any:
     return Private(fold.data, fold.mode).identity
 
 
-def _flops_of(task: object, warned: set[str]) -> float:
+def flops_of(task: object, warned: set[str]) -> float:
     if not isinstance(task, Captured):
         return 0.0
     return count_flops(task.submission, task.name, task.submission.args, warned)

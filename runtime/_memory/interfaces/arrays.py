@@ -11,7 +11,7 @@ import numpy as np
 
 from stardial._memory.interfaces.base import DataInterface, HostBuffer
 from stardial._memory.interfaces.selection import Cuts, Selection, as_index, grid, starts
-from stardial.workers._device import Array, Arrays, Block, Device, Order, Window, as_window
+from stardial.workers._device import Array, Arrays, Block, DeviceQueue, Order, Window, as_window
 
 _ONE_ELEMENT: Final = bytes(64)
 _MAX_DEFERRED_DEPTH: Final = 32  # each level of parts adds to the recursion that finds the memory
@@ -51,10 +51,10 @@ class ArrayInterface(DataInterface):
                 offset += taken * stride
         return Window(memory, offset, tuple(kept))
 
-    def device_view(self, device: Device, blocks: Sequence[Block], arrays: Arrays) -> Any:
+    def device_view(self, device: DeviceQueue, blocks: Sequence[Block], arrays: Arrays) -> Any:
         return device.view(blocks[0], self.like, self.order, arrays)
 
-    def new_device_view(self, device: Device, view: Any, arrays: Arrays) -> Any:
+    def new_device_view(self, device: DeviceQueue, view: Any, arrays: Arrays) -> Any:
         if arrays == "cupy":
             return view.view()
         return view.detach() if arrays == "torch" else view  # Numba's cannot be reshaped in place

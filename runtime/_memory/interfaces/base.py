@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from stardial._memory.interfaces.selection import Cuts
-from stardial.workers._device import Array, Arrays, Block, Device, Order
+from stardial.workers._device import Array, Arrays, Block, DeviceQueue, Order
 
 
 class HostBuffer:
@@ -60,11 +60,11 @@ class DataInterface:
         """Return a view that the caller may reshape without affecting any other."""
         raise NotImplementedError
 
-    def device_view(self, device: Device, blocks: Sequence[Block], arrays: Arrays) -> Any:
+    def device_view(self, device: DeviceQueue, blocks: Sequence[Block], arrays: Arrays) -> Any:
         """Return a view that can be kept, given one device block for each of `buffers`."""
         raise NotImplementedError
 
-    def new_device_view(self, device: Device, view: Any, arrays: Arrays) -> Any:
+    def new_device_view(self, device: DeviceQueue, view: Any, arrays: Arrays) -> Any:
         """Return what one body receives, given `device_view`'s result. It may reshape that."""
         return view
 

@@ -11,7 +11,7 @@ from stardial._memory.interfaces.added_types import ADDED
 from stardial._memory.interfaces.arrays import NumpyInterface
 from stardial._memory.interfaces.base import DataInterface
 from stardial._memory.interfaces.selection import Cuts
-from stardial.workers._device import Array, Arrays, Block, Device
+from stardial.workers._device import Array, Arrays, Block, DeviceQueue
 
 
 def interface_of(value: Any) -> CompositeInterface | None:
@@ -48,15 +48,15 @@ class CompositeInterface(DataInterface):
     def new_host_view(self, writeable: bool) -> Any:
         return self._rebuild(self.value, [each.new_host_view(writeable) for each in self.members])
 
-    def device_view(self, device: Device, blocks: Sequence[Block], arrays: Arrays) -> Any:
+    def device_view(self, device: DeviceQueue, blocks: Sequence[Block], arrays: Arrays) -> Any:
         pairs = zip(self.members, blocks, strict=True)
         return [member.device_view(device, [block], arrays) for member, block in pairs]
 
-    def new_device_view(self, device: Device, view: Any, arrays: Arrays) -> Any:
+    def new_device_view(self, device: DeviceQueue, view: Any, arrays: Arrays) -> Any:
         with device.scope(arrays):
             return self._rebuild(self.value, self.member_views(device, view, arrays))
 
-    def member_views(self, device: Device, view: Any, arrays: Arrays) -> list[Any]:
+    def member_views(self, device: DeviceQueue, view: Any, arrays: Arrays) -> list[Any]:
         pairs = zip(self.members, view, strict=True)
         return [member.new_device_view(device, each, arrays) for member, each in pairs]
 

@@ -11,7 +11,7 @@ from stardial._memory.interfaces.base import DataInterface
 from stardial._memory.interfaces.composite import CompositeInterface
 from stardial._memory.interfaces.selection import Cuts, grid, starts
 from stardial.profiling._base.errors import StardialError
-from stardial.workers._device import Array, Arrays, Device
+from stardial.workers._device import Array, Arrays, DeviceQueue
 
 
 class SparseArrays(NamedTuple):
@@ -50,7 +50,7 @@ class SparseInterface(CompositeInterface):
     def is_overwritten_by_w(self) -> bool:
         return False
 
-    def new_device_view(self, device: Device, view: Any, arrays: Arrays) -> Any:
+    def new_device_view(self, device: DeviceQueue, view: Any, arrays: Arrays) -> Any:
         data, indices, indptr = self.member_views(device, view, arrays)
         if arrays != "cupy":
             return SparseArrays(data, indices, indptr, self.shape)

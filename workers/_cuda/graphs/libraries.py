@@ -1,0 +1,120 @@
+"""Points CuPy and PyTorch at the captured stream, and gives them memory pools for the graph alone.
+
+A graph holds the addresses of a body's temporaries, which the body has freed by the time it
+returns. In the library's own pool they would go to the next array that the program makes.
+"""
+
+import contextlib
+import functools
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+
+class Pools:
+    """The pools of one recorder. They are used for whichever libraries the program has loaded."""
+
+    def __init__(self, index: int, numba_stream: Any) -> None:
+        self._index = index
+        self._stream = numba_stream
+        self._cupy_pool: Any = None
+        self._torch_pool: Any = None
+        self._kept: dict[int, object] = {}
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if (cupy := sys.modules.get("cupy")) is not None:
+                stack.enter_context(self._for_cupy(cupy))
+            if (torch := _torch_if_used()) is not None:
+                stack.enter_context(self._for_torch(torch))
+            yield
+
+    @contextlib.contextmanager
+    def _for_cupy(self, cupy: Any) -> Iterator[None]:
+        cuda, kept = cupy.cuda, self._kept
+
+        def allocate(nbytes: int) -> Any:
+            memory = cuda.Memory(nbytes)
+            kept[id(memory)] = memory  # a pool frees its spare blocks when the GPU is full
+            return cuda.MemoryPointer(memory, 0)
+
+        self._cupy_pool = self._cupy_pool or cuda.MemoryPool(allocate)
+        with cuda.Stream.from_external(self._stream), cuda.using_allocator(self._cupy_pool.malloc):
+            yield
+        if "cupy.fft._cache" in sys.modules:  # a plan owns its work area, and may leave the cache
+            kept.update({id(node.plan): node.plan for _, node in cupy.fft.config.get_plan_cache()})
+
+    @contextlib.contextmanager
+    def _for_torch(self, torch: Any) -> Iterator[None]:
+        # These are the calls of torch.cuda.graph, which cannot recover from a failed capture.
+        native, index = torch._C, self._index
+        with torch.cuda.stream(torch.cuda.ExternalStream(int(self._stream), index)):
+            is_new = self._torch_pool is None
+            pool = self._torch_pool = self._torch_pool or torch.cuda.graph_pool_handle()
+            end, release = native._cuda_endAllocateToPool, native._cuda_releasePool
+            native._cuda_beginAllocateCurrentStreamToPool(index, pool)
+            try:
+                yield
+            finally:
+                end(index, pool)
+                if is_new:
+                    weakref.finalize(self, release, index, pool).atexit = False
+                else:
+                    release(index, pool)
+
+
+@functools.cache
+def prepare_torch(index: int, stream: int) -> None:
+    """Make cuBLAS's workspaces for a stream, so that no body seems to keep them."""
+    torch = sys.modules["torch"]
+    with torch.cuda.stream(torch.cuda.ExternalStream(stream, index)):
+        square = torch.ones(16, 16, dtype=torch.float32, device=f"cuda:{index}")
+        torch.addmm(square[0], square @ square, square)
+
+
+def keeps_memory(call: Callable[[], object], stream: int) -> bool:
+    """Return whether an array that a call allocates for a stream is still alive afterwards."""
+    torch, cupy = _torch_if_used(), sys.modules.get("cupy")
+    before, live = _torch_blocks(torch, stream), set[int]()
+    with _cupy_hook(cupy)(live) if cupy else contextlib.nullcontext():
+        call()
+        if not (live or _torch_blocks(torch, stream) - before):
+            return False
+        gc.collect(1)
+        return bool(live or _torch_blocks(torch, stream) - before)
+
+
+def _torch_if_used() -> Any:
+    cuda = getattr(torch := sys.modules.get("torch"), "cuda", None)
+    return torch if cuda is not None and cuda.is_initialized() else None
+
+
+def _torch_blocks(torch: Any, stream: int) -> set[int]:
+    return {
+        block["address"]
+        for segment in (torch.cuda.memory_snapshot() if torch else ())
+        if segment["stream"] == stream
+        for block in segment["blocks"]
+        if block["state"] == "active_allocated"
+    }
+
+
+@functools.cache
+def _cupy_hook(cupy: Any) -> Any:
+    class Allocations(cupy.cuda.MemoryHook):  # type: ignore[misc]
+        name = "stardial"
+
+        def __init__(self, live: set[int]) -> None:
+            self._live = live
+
+        def malloc_postprocess(self, mem_ptr: int, **_: object) -> None:
+            if mem_ptr:
+                self._live.add(mem_ptr)
+
+        def free_postprocess(self, mem_ptr: int, **_: object) -> None:
+            self._live.discard(mem_ptr)
+
+    return Allocations

@@ -1,0 +1,82 @@
+"""Captures bodies on a stream of their own, and launches the graphs on the compute stream."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from stardial.profiling._probes.devices.driver import check, cu
+from stardial.workers._cuda import numba_api, views
+from stardial.workers._cuda.graphs import libraries
+from stardial.workers._cuda.graphs.guard import Capture
+from stardial.workers._cuda.graphs.nodes import Executable, count_nodes
+from stardial.workers._cuda.other_streams import watched_by
+from stardial.workers._device import Array, Arrays, Block, Order, as_window
+
+
+@functools.cache
+def _capture_stream(index: int, compute: int) -> tuple[Any, Any]:
+    """Return the stream on which one worker captures, as the driver's handle and as Numba's."""
+    stream = check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    return stream, numba_api.wrap_stream(int(stream))
+
+
+class CudaRecording:
+    def __init__(self, capture: Capture, compute: Any, keeps_memory: bool) -> None:
+        self.graphs = [graph for graph in capture.graphs if count_nodes(graph)]
+        self.is_empty = not self.graphs
+        self.keeps_memory = keeps_memory
+        self._kernels = capture.kernels
+        self._alone = Executable(self.graphs, compute, timed=True)
+
+    def launch(self) -> None:
+        self._alone()
+
+    def duration(self) -> int:
+        return self._alone.duration()
+
+
+class CudaRecorder:
+    """Implements `Recorder`."""
+
+    def __init__(self, index: int, compute: Any) -> None:
+        self._index = index
+        self._compute = compute
+        self._captured, self.stream = _capture_stream(index, int(compute))
+        self._pools = libraries.Pools(index, self.stream)
+
+    def keeps_memory(self, call: Callable[[], object], arrays: Arrays) -> bool:
+        if arrays == "torch":
+            libraries.prepare_torch(self._index, int(self._compute))
+        return libraries.keeps_memory(call, int(self._compute))
+
+    def capture(self, call: Callable[[], object], arrays: Arrays) -> CudaRecording:
+        if arrays == "torch":
+            libraries.prepare_torch(self._index, int(self._captured))
+        capture = Capture(self._captured, self.stream)
+        with watched_by(None), self._pools.in_use():
+            kept = libraries.keeps_memory(functools.partial(capture.run, call), int(self._captured))
+        return CudaRecording(capture, self._compute, kept)
+
+    def chain(self, recordings: Sequence[CudaRecording]) -> Callable[[], None]:
+        graphs = [graph for recording in recordings for graph in recording.graphs]
+        return Executable(graphs, self._compute, timed=False)
+
+    def view(self, block: Block, like: Array, order: Order, arrays: Arrays) -> Any:
+        start, offset, strides = as_window(block, like, order)
+        if arrays == "numba":
+            return numba_api.device_array(start + offset, like, strides, self.stream)
+        of_library = views.of_cupy if arrays == "cupy" else views.of_torch
+        return of_library(start + offset, like, strides, self._index)
+
+    def fill(self, view: Any, value: np.generic) -> None:
+        numba_api.fill(view, value, self.stream)
+
+    def fold(self, target: Any, source: Any, operation: str) -> None:
+        numba_api.fold(target, source, operation, self.stream)
+
+    def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
+        return contextlib.nullcontext()  # a capture has entered every library's

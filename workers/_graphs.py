@@ -1,0 +1,48 @@
+"""The interface through which a replay turns CUDA bodies into CUDA graphs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from stardial.workers._device import Arrays, DeviceQueue
+
+
+class NotCapturable(Exception):
+    """Says why a body cannot be captured. None of its work has run."""
+
+
+class Recording(Protocol):
+    """The work that one call has queued during a capture."""
+
+    is_empty: bool
+    keeps_memory: bool
+    """Whether device memory that the call allocated has outlived it.
+
+    It may lie where the recorder's other recordings keep their temporaries, so after one `launch`
+    of this recording, none of them may be launched again.
+    """
+
+    def launch(self) -> None:
+        """Queue the work on the compute stream."""
+
+    def duration(self) -> int:
+        """Return the nanoseconds that the last `launch` took on the device, once it has ended."""
+
+
+class Recorder(DeviceQueue, Protocol):
+    """Captures work for one GPU, on its worker's thread.
+
+    Its recordings share the memory of their temporaries, which stays reserved while it lives. Its
+    views, fills and folds are for use inside `capture`.
+    """
+
+    def keeps_memory(self, call: Callable[[], object], arrays: Arrays) -> bool:
+        """Call a body as usual, and return whether device memory that it allocated outlives it."""
+
+    def capture(self, call: Callable[[], object], arrays: Arrays) -> Recording:
+        """Record the work that a call queues, without running it.
+
+        Raises `NotCapturable`, or whatever the call raises, and leaves the device usable.
+        """
+
+    def chain(self, recordings: Sequence[Any]) -> Callable[[], None]:
+        """Return a function that queues the recordings, one after another, in a single launch."""
