@@ -47,7 +47,8 @@ const showView = ({ from, to }: Range) => `${Math.round(from)}_${Math.round(to)}
 
 function parseEvent(text: string): Event | undefined {
   const [index, kind, place = ""] = text.split("-");
-  const [lane, i] = [lanes[Number(index)], indexBelow(Infinity)(place) ?? NaN];
+  const lane = lanes[Number(index)];
+  const i = indexBelow(Infinity)(place) ?? NaN;
   const row = lane?.rows.find((each) => each.kind === kind && each.from <= i && i < each.to);
   return row && { lane, row, i };
 }

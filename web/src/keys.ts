@@ -55,8 +55,8 @@ const ARROWS: Record<string, string | undefined> = {
 export function onKeyDown(event: KeyboardEvent): void {
   const target = event.target as HTMLElement;
   // Some keyboards type "[" with AltGr, which is reported as Ctrl and Alt together.
-  const isBrowsers = event.metaKey || event.ctrlKey !== event.altKey;
-  if (isBrowsers || event.defaultPrevented || target.closest("#search, select, dialog")) return;
+  const hasModifier = event.metaKey || event.ctrlKey !== event.altKey;
+  if (hasModifier || event.defaultPrevented || target.closest("#search, select, dialog")) return;
   const arrow = ARROWS[event.key];
   if (arrow && target.closest("#tables")) return; // There the arrows scroll.
   const action = ACTIONS.get(arrow ?? event.key) ?? ACTIONS.get(event.key.toLowerCase());

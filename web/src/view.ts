@@ -27,7 +27,8 @@ export function zoomTo({ from, to }: Range, margin = MARGIN): void {
 
 /** Move the view by a share of its own length. */
 export function pan(share: number): void {
-  const [{ from, to }, shift] = [view.value, share * spanOf(view.value)];
+  const { from, to } = view.value;
+  const shift = share * (to - from);
   show({ from: from + shift, to: to + shift });
 }
 
@@ -40,7 +41,8 @@ export function zoomAround(anchor: number, factor: number): void {
 
 /** Multiply the view's length, and centre it on the selection if there is one. */
 export function zoom(factor: number): void {
-  const [middle, half] = [focusOf(selection.value), (factor * spanOf(view.value)) / 2];
+  const middle = focusOf(selection.value);
+  const half = (factor * spanOf(view.value)) / 2;
   show({ from: middle - half, to: middle + half });
 }
 

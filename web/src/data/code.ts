@@ -11,7 +11,8 @@ export const frameOf = (stack: number) => layout.frames[column("stack", "frame")
 export const lineOfStack = lazy(() => {
   const lines = new Int32Array(layout.sizes.stack ?? 0);
   for (let stack = 0; stack < lines.length; stack++) {
-    const [{ line }, parent] = [frameOf(stack), parentOf(stack)];
+    const { line } = frameOf(stack);
+    const parent = parentOf(stack);
     lines[stack] = line === NONE && parent !== NONE ? lines[parent] : line;
   }
   return lines;

@@ -40,7 +40,8 @@ export function callTree(
     for (stack of unknown.reverse()) {
       const frame = frameOf(stack);
       if (frame.line !== NONE || (withLibraries && !frame.file.startsWith(IMPORT_MACHINERY))) {
-        const [key, parent] = [`${frame.function}\n${frame.file}`, call];
+        const key = `${frame.function}\n${frame.file}`;
+        const parent = call;
         call = parent.children.get(key) ?? { frame, stack, parent, children: new Map(), total: 0 };
         parent.children.set(key, call);
       }

@@ -20,10 +20,11 @@ const forwards = lazy((): Edges => {
   const starts = new Float64Array(first.length + 1);
   for (const source of sources) starts[source + 1]++;
   for (let node = 1; node < starts.length; node++) starts[node] += starts[node - 1];
-  const [targets, free] = [new Float64Array(sources.length), starts.slice()];
+  const targets = new Float64Array(sources.length);
+  const nextFree = starts.slice();
   for (let node = 0; node < first.length - 1; node++) {
     for (let edge = first[node]; edge < first[node + 1]; edge++) {
-      targets[free[sources[edge]]++] = node;
+      targets[nextFree[sources[edge]]++] = node;
     }
   }
   return { first: starts, targets };
@@ -38,7 +39,9 @@ const taskOfNode = lazy(() => {
 
 /** Follow edges from a task as far as the next tasks, through steps such as a partition. */
 function neighbours(task: Event, { first, targets }: Edges): Event[] {
-  const [found, seen, stack] = [[] as Event[], new Set<number>(), [column("task", "node")[task.i]]];
+  const found: Event[] = [];
+  const seen = new Set<number>();
+  const stack = [column("task", "node")[task.i]];
   for (let node = stack.pop(); node !== undefined; node = stack.pop()) {
     for (const next of targets.subarray(first[node], first[node + 1])) {
       if (seen.has(next)) continue;

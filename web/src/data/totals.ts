@@ -95,7 +95,8 @@ export function timesByStack(scope: Scope, threads = rowsOf("sample")): Map<numb
   }
   const [sampled, states] = [column("sample", "stack"), column("sample", "label")];
   forEachEvent(threads, scope, (i, part) => {
-    timesOf(sampled[i])[layout.labels[states[i]].hatched ? "waiting" : "running"] += part;
+    const isWaiting = layout.labels[states[i]].hatched;
+    timesOf(sampled[i])[isWaiting ? "waiting" : "running"] += part;
   });
   const launching = column("operation", "stack");
   forEachEvent(rowsOf("operation"), scope, (i, part) => {

@@ -47,7 +47,8 @@ function Links({ label, events }: { label: string; events: (Event | undefined)[]
 }
 
 function Relatives({ event }: { event: Event }) {
-  const [call, task] = [() => [referredTo(event, "call")], () => [referredTo(event, "task")]];
+  const call = () => [referredTo(event, "call")];
+  const task = () => [referredTo(event, "task")];
   const lists: Record<string, Record<string, () => (Event | undefined)[]> | undefined> = {
     task: {
       "Waited for": () => tasksBefore(event),

@@ -14,7 +14,7 @@ const matchCount = computed(() => {
   return count;
 });
 
-function type(text: string): void {
+function searchFor(text: string): void {
   batch(() => {
     query.value = text;
     if (text) openTab("events");
@@ -39,7 +39,7 @@ function Search() {
         placeholder="Search names, lines and errors"
         autocomplete="off"
         value={query.value}
-        onInput={(event) => type(event.currentTarget.value)}
+        onInput={(event) => searchFor(event.currentTarget.value)}
         onKeyDown={onKeyDown}
       />
       {matches.value && (

@@ -56,7 +56,8 @@ export function Table<T>({ columns, forEach, initially, isCurrent, note }: Props
   const [limit, setLimit] = useState(PAGE_LENGTH);
   const find = (order: string) => columns.find(({ title }) => title === order.replace(/^-/, ""));
   const order = find(sorting.value) ? sorting.value : initially;
-  const [sorted, isDescending] = [find(order) ?? columns[0], order.startsWith("-")];
+  const sorted = find(order) ?? columns[0];
+  const isDescending = order.startsWith("-");
   const { items, total } = useMemo(
     () => firstItems(forEach, sorted, isDescending, limit),
     [forEach, order, limit],

@@ -100,7 +100,9 @@ export function Events() {
     );
     return (visit: (event: Event) => void) => {
       for (const row of rows) {
-        const [mask, lane, [first, end]] = [found?.get(row.kind), laneOf(row), within(row, range)];
+        const mask = found?.get(row.kind);
+        const lane = laneOf(row);
+        const [first, end] = within(row, range);
         for (let i = first; i < end; i++) if (!mask || mask[i]) visit({ lane, row, i });
       }
     };

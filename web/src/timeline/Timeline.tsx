@@ -90,7 +90,8 @@ function attach(scroller: HTMLElement, canvas: HTMLCanvasElement): () => void {
   function measure(): void {
     const height = Math.max(1, scroller.clientHeight - AXIS_HEIGHT);
     canvas.style.height = `${Math.min(height, geometry.totalHeight.value)}px`;
-    const [width, scroll] = [Math.max(1, canvas.clientWidth), Math.round(scroller.scrollTop)];
+    const width = Math.max(1, canvas.clientWidth);
+    const scroll = Math.round(scroller.scrollTop);
     viewport.value = { width, height: canvas.clientHeight || 1, scroll };
   }
   function scrollTo(lane: Lane | undefined): void {

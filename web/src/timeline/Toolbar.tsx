@@ -8,7 +8,8 @@ import { view } from "../state";
 import { spanOf, zoom } from "../view";
 
 function Position() {
-  const [{ from, to }, span] = [view.value, spanOf(view.value)];
+  const { from, to } = view.value;
+  const span = to - from;
   const percent = (time: number) => `${(100 * time) / spanOf(whole)}%`;
   return (
     <output id="range" aria-live="off" data-from={from} data-to={to}>

@@ -8,7 +8,9 @@ import { eventAtPoint, slotAt, timeAt } from "./geometry";
 import { hover, MOUSE_REACH } from "./gestures";
 
 function describeEvent(event: Event, x: number): string[] {
-  const [line, error, { about, kind }] = [lineOf(event), errorOf(event), labelOf(event)];
+  const line = lineOf(event);
+  const error = errorOf(event);
+  const { about, kind } = labelOf(event);
   const [first, end] = within(event.row, { from: timeAt(x - 0.5), to: timeAt(x + 0.5) });
   return [
     titleOf(event),

@@ -30,10 +30,10 @@ type Coverage = (Float64Array | undefined)[];
 export function drawBars(context: Context, lane: Lane, rows: Row[], top: number, height: number) {
   const coverage: Coverage = palette.value.paints.map(() => undefined);
   for (const row of rows) {
-    for (const i of measure(row, coverage)) drawRectangle(context, lane, row, i, top, height);
+    for (const i of addCoverage(row, coverage)) drawRectangle(context, lane, row, i, top, height);
   }
   if (!coverage.some(Boolean)) return;
-  const image = stack(coverage, Math.ceil(viewport.value.width), height);
+  const image = imageOf(coverage, Math.ceil(viewport.value.width), height);
   if (columns.width !== image.width || columns.height !== height) {
     [columns.width, columns.height] = [image.width, height];
   }
@@ -45,7 +45,7 @@ export function drawBars(context: Context, lane: Lane, rows: Row[], top: number,
  * Add a row's narrow events to the coverage, and return the places of its wide ones.
  * The loop runs for every event in view, so it allocates nothing.
  */
-function measure(row: Row, coverage: Coverage): number[] {
+function addCoverage(row: Row, coverage: Coverage): number[] {
   const start = column(row.kind, "start");
   const length = column(row.kind, "length");
   const paints = paintsOf(row.kind);
@@ -77,7 +77,7 @@ function measure(row: Row, coverage: Coverage): number[] {
   return wide;
 }
 
-function stack(coverage: Coverage, width: number, height: number): ImageData {
+function imageOf(coverage: Coverage, width: number, height: number): ImageData {
   const image = new ImageData(width, height);
   const pixels = new Uint32Array(image.data.buffer);
   const layers = coverage.flatMap((shares, n) =>
@@ -91,7 +91,8 @@ function stack(coverage: Coverage, width: number, height: number): ImageData {
       if (!covered) continue;
       const tall = Math.max(isWait ? 0 : MIN_WORK_HEIGHT, Math.min(1, covered) * height);
       // Each column rounds at a different point, so the rounding errors cancel across columns.
-      let [reached, y] = [(x * GOLDEN_RATIO) % 1, 0];
+      let reached = (x * GOLDEN_RATIO) % 1;
+      let y = 0;
       for (const { shares, paint } of own) {
         reached += (shares[x] / covered) * tall;
         for (; y + 1 <= reached && y < height; y++) {

@@ -22,6 +22,7 @@ export const hover = signal<(Point & { screen: Point }) | null>(null);
 export const brush = signal<[number, number] | null>(null);
 
 const pointers = new Map<number, Point>();
+/** How far the pointer has moved since it was pressed. A pinch is never a click. */
 let travel = 0;
 
 function pointOf(event: MouseEvent): Point {
