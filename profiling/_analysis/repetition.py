@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stardial.profiling._base.text import count
 from stardial.profiling._loading.run import NEVER, Run
 
 _MIN_PASSES = 10
@@ -19,6 +20,14 @@ class Repetition(NamedTuple):
     tasks: int
     """The number of tasks in one pass."""
     passes: int
+
+    @property
+    def advice(self) -> str:
+        return (
+            f"The same pattern of {count(self.tasks, 'task')} was submitted {self.passes:,} times. "
+            "If their handles and arguments repeat too, record them once with rt.capture() and "
+            "replay that."
+        )
 
 
 def repetition(run: Run) -> Repetition | None:

@@ -75,7 +75,7 @@ def find_all(profile: ProfileAnalysis) -> list[Finding]:
         found += find_in_threads(threads)
     for gpu in profile.gpus:
         label = f"{gpu.timeline.name}: " if len(profile.gpus) > 1 else ""
-        evidence = GpuEvidence(*gpu)
+        evidence = GpuEvidence(*gpu, [analysis.run for analysis in profile.runs])
         found += [
             attrs.evolve(finding, message=label + finding.message)
             for rule in _GPU_RULES

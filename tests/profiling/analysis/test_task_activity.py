@@ -84,6 +84,18 @@ def test_a_chain_whose_gpu_waits_for_launches_is_not_blamed_on_its_dependencies(
     assert found["launch_bound"] > 5 * found.get("serial_chain", 0)
 
 
+@pytest.mark.parametrize("repeats", [True, False])
+def test_launch_bound_recommends_capture_if_the_tasks_repeat(tmp_path, repeats):
+    schedule = [
+        T("step" if repeats else f"step{n}", 0, n, 1, (n - 1,) * bool(n)) for n in range(100)
+    ]
+    findings = write_with_activity(tmp_path / "p", schedule, tiny_kernels(0, 100)).report()[
+        "findings"
+    ]
+    [message] = [each["message"] for each in findings if each["kind"] == "launch_bound"]
+    assert ("pattern of 1 task" in message) == ("rt.capture()" in message) == repeats
+
+
 def test_copies_name_their_line_instead_of_being_unexplained_traffic(tmp_path):
     link = ProbeEvent("pcie", 1, {"generation": 5, "width": 16, "bytes_per_second": 40 * GB})
     events = [link, LinkSampleEvent(1, 0, 100 * MS, GB, 0, 0)]

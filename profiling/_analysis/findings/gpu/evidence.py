@@ -1,6 +1,6 @@
 """What several rules need to know about one GPU, and how they word a source line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from stardial.profiling._format.activity import DOWNLOAD, UPLOAD
 from stardial.profiling._format.event_kind import NEVER
 from stardial.profiling._loading.arrays import Ints
 from stardial.profiling._loading.process import SourceLine
+from stardial.profiling._loading.run import Run
 
 REPEATED = 5
 """A line that does something this many times is in a loop."""
@@ -27,11 +28,12 @@ _LARGE_COPY = 128 << 10  # Below this many bytes, a copy's time is mostly latenc
 
 
 class GpuEvidence:
-    def __init__(self, timeline: Timeline, pieces: idle.IdlePieces) -> None:
+    def __init__(self, timeline: Timeline, pieces: idle.IdlePieces, runs: Sequence[Run]) -> None:
         self.timeline = timeline
         self.pieces = pieces
         self.activity = timeline.activity
         self.process = self.activity.process
+        self.runs = [run for run in runs if self.process.holds(run)]
         self.calls, self.operations = self.activity.calls, self.activity.operations
         self.min_cost = max(1e6, 0.03 * (timeline.end - timeline.start))
         """A finding that would save less is not reported."""

@@ -13,9 +13,11 @@ from stardial.profiling._analysis.findings.gpu.evidence import (
 )
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._analysis.gpu.idle import LAUNCHING
+from stardial.profiling._analysis.repetition import repetition
 from stardial.profiling._base.text import count, duration
 from stardial.profiling._format.activity import DOWNLOAD, UPLOAD
 from stardial.profiling._format.event_kind import NEVER
+from stardial.profiling._loading.arrays import Ints
 
 KIND = "launch_bound"
 
@@ -49,7 +51,27 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
         f"{evidence.describe_idle(lengths.sum())} because it ran kernels faster than the host "
         f"launched them: {count(len(gaps), 'kernel')} took a median of "
         f"{duration(median(durations))} each, after a wait of {duration(median(lengths))}.{where} "
-        "Give each kernel more data, fuse the kernels, or replay them as a CUDA graph."
+        + _advice(evidence, calls[gaps], lengths)
     )
     cost = lengths.sum() - QUEUED_GAP_NS * len(gaps)
     yield evidence.finding(KIND, cost, line, (starts[gaps[0]], ends[gaps[-1]]), text)
+
+
+def _advice(evidence: GpuEvidence, calls: Ints, waits: Ints) -> str:
+    """Return what to change, which depends on whether a runtime's tasks made most of the calls."""
+    for run in evidence.runs:
+        if (
+            2 * waits[np.isin(evidence.calls["thread"][calls], run.worker_threads)].sum()
+            > waits.sum()
+        ):
+            if run.has_replays:
+                return (
+                    "Give each kernel more data, or replay more passes at a time. print(graph) "
+                    "says what keeps a task out of a CUDA graph."
+                )
+            if found := repetition(run):
+                return (
+                    f"{found.advice} Their launches then become a CUDA graph. Otherwise give each "
+                    "kernel more data, or fuse the kernels."
+                )
+    return "Give each kernel more data, fuse the kernels, or replay them as a CUDA graph."

@@ -105,11 +105,7 @@ class TaskEvidence:
         replays = self.run.has_replays or self.is_dask_worker
         if replays or (found := repetition(self.run)) is None:
             return ""
-        return (
-            f" The same pattern of {count(found.tasks, 'task')} was submitted {found.passes:,} "
-            "times. If their handles and arguments repeat too, record them once with "
-            "rt.capture() and replay that. It gains most with numba.njit(nogil=True) bodies."
-        )
+        return f" {found.advice} It gains most with numba.njit(nogil=True) bodies and CUDA ones."
 
     # From the time of single workers to wall-clock time.
 
