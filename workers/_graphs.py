@@ -10,6 +10,10 @@ class NotCapturable(Exception):
     """Says why a body cannot be captured. None of its work has run."""
 
 
+class CaptureInterrupted(NotCapturable):
+    """Another thread may have spoilt the capture, so a later one may succeed."""
+
+
 class Recording(Protocol):
     """The work that one call has queued during a capture."""
 

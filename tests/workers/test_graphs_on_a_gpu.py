@@ -63,7 +63,7 @@ def cupy_on_the_null_stream(x):
 
 def torch_gradient(x):
     weights = torch.ones_like(x, requires_grad=True)
-    weights.sum().backward()
+    (eye(x) @ weights).sum().backward()
     x += weights.grad
 
 
@@ -90,8 +90,10 @@ BODIES = {
     "numba copying on the device": (lambda x: [launch(x), state.spare.copy_to_device(x)], None),
     "numba reading": (lambda x: [launch(x), x.copy_to_host()], "copies between"),
     "numba reading an element": (lambda x: [launch(x), x[0]], "copies between"),
-    "numba with a host array": (lambda x: [launch(x), launch(np.zeros(SIZE))], "allocates"),
+    "numba with a host array": (lambda x: [launch(x), launch(np.zeros(SIZE))], "copies between"),
     "numba allocating": (lambda x: [launch(x), cuda.device_array(9)], "allocates"),
+    "numba calling cupy": (lambda x: cp.add(x := cp.asarray(x), 1, out=x), None),
+    "numba allocating through cupy": (lambda x: cupy_cache(cp.asarray(x), True), "through CuPy"),
     "numba synchronising": (lambda x: [launch(x), cuda.synchronize()], "waits for the GPU"),
     "numba on its own stream": (numba_on_its_own_stream, "a stream other than"),
     "cupy": (lambda x: cp.add(x, 1, out=x), None),
@@ -119,7 +121,7 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_a_body_gives_the_same_results_whether_or_not_it_is_captured(rt, name):
     (body, obstacle), arrays, calls = BODIES[name], name.split()[0], []
-    library = pytest.importorskip(arrays)
+    library = pytest.importorskip("cupy" if "cupy" in name else arrays)
     globals().update(
         cp=library, torch=library, state=SimpleNamespace(spare=cuda.device_array(SIZE))
     )
@@ -201,6 +203,32 @@ def test_another_thread_may_use_the_default_stream_during_a_capture(rt):
     graph.replay(5)
     np.testing.assert_array_equal(x.get(), 5)
     assert results == [(1 << 21) * ((1 << 22) - 1)]
+
+
+def test_a_capture_that_another_thread_interrupts_is_tried_again(rt):
+    from stardial.profiling._probes.devices.driver import context_of, cu
+
+    calls = []
+
+    def synchronise():
+        cu.cuCtxSetCurrent(context_of(0))
+        cu.cuCtxSynchronize()
+
+    @sd.codelet(sd.RW, where="cuda")
+    def body(x):
+        launch(x)
+        calls.append(thread := threading.Thread(target=None if calls else synchronise))
+        thread.start()
+        thread.join()
+        launch(x)
+
+    x = rt.register(np.zeros(SIZE))
+    with rt.capture() as graph:
+        rt.submit(body, x)
+    graph.replay(5)
+    np.testing.assert_array_equal(x.get(), 10)
+    assert len(calls) == 3
+    assert "runs in a CUDA graph" in str(graph)
 
 
 def test_a_replay_is_watched_for_preemption():

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -89,11 +90,18 @@ def without_waiting(argument: Any) -> Any:
     return cuda.as_cuda_array(argument, sync=False)
 
 
-def compile_for(kernel: Any, args: Sequence[Any]) -> Callable[[], object] | None:
-    """Return a function that compiles a kernel for its arguments, if a launch would do so."""
-    types = tuple(map(kernel.typeof_pyval, args))
-    is_needed = kernel._can_compile and types not in kernel.overloads
-    return functools.partial(kernel.compile, types) if is_needed else None
+def compile_inside(block: Callable[[], AbstractContextManager[object]]) -> None:
+    """Make each compilation of a kernel, and the loading of its code, run inside `block()`."""
+    from numba.cuda.dispatcher import CUDADispatcher
+
+    compile_kernel = CUDADispatcher.compile
+
+    @functools.wraps(compile_kernel)
+    def inside(*args: Any, **kwargs: Any) -> Any:
+        with block():
+            return compile_kernel(*args, **kwargs)
+
+    CUDADispatcher.compile = inside
 
 
 def device_array(pointer: int, like: Array, strides: tuple[int, ...], stream: Any) -> Any:

@@ -28,11 +28,12 @@ from stardial._tasks.late import replace
 from stardial._tasks.nodes import Accesses, TrackedData
 from stardial.profiling._accounting.device_account import DeviceAccount
 from stardial.workers._device import Arrays, DeviceQueue
-from stardial.workers._graphs import NotCapturable, Recorder, Recording
+from stardial.workers._graphs import CaptureInterrupted, NotCapturable, Recorder, Recording
 from stardial.workers._worker import current
 
 _WARM_UPS = 2
-_MAX_MOVES = 8  # captures in a row that served for one pass only
+_MAX_ATTEMPTS = 8  # captures in a row that served for one pass only
+_MAX_INTERRUPTIONS = 4
 _KEEPS_MEMORY = "it keeps a device array from each call; write to a handle instead"
 _RETURNS = "it returns a value; write to a handle instead"
 
@@ -150,14 +151,15 @@ class BodyTask(GpuTask):
         self._warm_ups_left = 0 if self._arrays == "numba" else _WARM_UPS
         self._body: Recording | None = None
         self._result: Any = None
-        self.moves = 0
+        self._attempts = 0
         """How often it has been captured since a recording was last reused."""
 
     def is_current(self) -> bool:
         if self.obstacle is not None or not self.is_captured:
             return False
         is_current = same_places(self._places, self._gpu.places(self._holders))
-        self.moves *= not is_current
+        if is_current:
+            self._attempts = 0
         return is_current
 
     def run(self, alone: bool) -> Any:
@@ -203,12 +205,15 @@ class BodyTask(GpuTask):
     def _capture(self) -> bool:
         """Capture the body and launch it, or else note the obstacle and return False."""
         gpu, recorder = self._gpu, self._gpu.recorder
-        self._body, self.moves = None, self.moves + 1
-        if self.moves > _MAX_MOVES:
+        self._body, self._attempts = None, self._attempts + 1
+        if self._attempts > _MAX_ATTEMPTS:
             self.obstacle = "its data keeps being evicted from the GPU"
             return False
         try:
             body = recorder.capture(functools.partial(self._call, recorder), self._arrays)
+        except CaptureInterrupted as error:
+            self.obstacle = str(error) if self._attempts >= _MAX_INTERRUPTIONS else None
+            return False
         except Exception as error:
             refusal = isinstance(error, NotCapturable)
             cause = describe_error(error).partition("\n")[0].rstrip(".")
@@ -230,8 +235,7 @@ class BodyTask(GpuTask):
             steps = (functools.partial(step, recorder) for step in (self._fill, self._fold))
             try:
                 fill, fold = (recorder.capture(step, "numba") for step in steps)
-            except NotCapturable as error:
-                self.obstacle = str(error)
+            except CaptureInterrupted:
                 return
             recordings = [fill, body, fold]
         self.recordings, self.is_captured = recordings, True

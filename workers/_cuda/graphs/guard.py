@@ -9,18 +9,21 @@ A device-wide synchronisation is an error in every thread while a stream is bein
 capture is interrupted while Numba compiles, which is most of its time.
 """
 
+import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
+
+import numpy as np
 
 from stardial.profiling._probes.devices.driver import check, cu
 from stardial.workers._cuda import numba_api
 from stardial.workers._cuda.graphs import nodes
 from stardial.workers._cuda.graphs.nodes import Owned
 from stardial.workers._cuda.other_streams import no_capture, watched_by
-from stardial.workers._graphs import NotCapturable
+from stardial.workers._graphs import CaptureInterrupted, NotCapturable
 
 _DEFAULT_STREAMS = 0, 1, 2
 # In the stricter modes a body could neither load a kernel nor grow a memory pool.
@@ -57,6 +60,7 @@ class Capture:
         self.stream = stream
         self._numba_stream = numba_stream
         self._refusal: str | None = None
+        self._was_interrupted = False
 
     def run(self, call: Callable[[], object]) -> None:
         self._begin()
@@ -64,14 +68,19 @@ class Capture:
             with watched_by(self):
                 call()
         except Exception as error:
-            if self._refusal is None and _is_about_capture(error):
-                self._refusal = _explain(error)
-            if self._refusal is None:
+            said = str(error).strip().partition("\n")[0].rstrip(".")
+            if "previous error during capture" in said or "CAPTURE_INVALIDATED" in said:
+                self._was_interrupted = True
+            elif "captur" in said.lower():
+                self._refusal = self._refusal or f"it cannot be captured ({said})"
+            elif self._refusal is None:
                 raise
         finally:
             self._end()
         if self._refusal is not None:  # even if the body has caught it
             raise NotCapturable(self._refusal)
+        if self._was_interrupted:
+            raise CaptureInterrupted("a wait for the whole GPU keeps interrupting its capture")
 
     def refuse(self, reason: str) -> NoReturn:
         self._refusal = self._refusal or reason
@@ -90,16 +99,19 @@ class Capture:
     def launch(self, launch: Callable[..., Any], configuration: Any, given: Sequence[Any]) -> Any:
         if int(configuration.stream.handle or 0) in _DEFAULT_STREAMS:
             configuration = numba_api.on_stream(configuration, self._numba_stream)
-        args = [numba_api.without_waiting(argument) for argument in given]
+        if any(isinstance(argument, np.ndarray) for argument in given):
+            self.refuse(nodes.COPIES)
         self.kernels.append(configuration.dispatcher)
-        if compile_kernel := numba_api.compile_for(configuration.dispatcher, args):
-            self._end()
-            try:
-                with watched_by(None):
-                    compile_kernel()
-            finally:
-                self._begin()
-        return launch(configuration, *args)
+        return launch(configuration, *map(numba_api.without_waiting, given))
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._end()
+        try:
+            with watched_by(None):
+                yield
+        finally:
+            self._begin()
 
     def _begin(self) -> None:
         no_capture.acquire()
@@ -115,23 +127,15 @@ class Capture:
         failed, graph = cu.cuStreamEndCapture(self.stream)
         no_capture.release()
         if failed:
-            self._refusal = self._refusal or f"the driver gave up its capture ({failed.name})"
+            self._was_interrupted = True
         else:
             self.graphs.append(Owned(graph, cu.cuGraphDestroy))
-
-
-def _is_about_capture(error: Exception) -> bool:
-    return "captur" in str(error).lower()
-
-
-def _explain(error: Exception) -> str:
-    said = str(error).strip().partition("\n")[0].rstrip(".")
-    return f"it does something that cannot be captured ({said})"
 
 
 @functools.cache
 def _intercept_numba() -> None:
     numba_api.intercept_launches(_launch)
+    numba_api.compile_inside(_pause)
     for name, reason in _REFUSED.items():
         numba_api.intercept_driver(name, functools.partial(_refuse, reason))
     numba_api.intercept_driver("cuMemcpyDtoD", functools.partial(_queue, cu.cuMemcpyDtoDAsync))
@@ -142,6 +146,11 @@ def _launch(launch: Callable[..., Any], configuration: Any, args: Sequence[Any])
     if (capture := _this_thread.capture) is None:
         return launch(configuration, *args)
     return capture.launch(launch, configuration, args)
+
+
+def _pause() -> contextlib.AbstractContextManager[None]:
+    capture = _this_thread.capture
+    return contextlib.nullcontext() if capture is None else capture.paused()
 
 
 def _refuse(reason: str, function: Callable[..., Any], *args: Any) -> Any:

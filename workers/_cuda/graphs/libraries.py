@@ -24,16 +24,17 @@ class Pools:
         self._kept: dict[int, object] = {}
 
     @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self, cupy_allocator: Callable[[int], Any] | None) -> Iterator[None]:
+        """Enter each library's stream and pool. `cupy_allocator` replaces CuPy's pool."""
         with contextlib.ExitStack() as stack:
             if (cupy := sys.modules.get("cupy")) is not None:
-                stack.enter_context(self._for_cupy(cupy))
+                stack.enter_context(self._for_cupy(cupy, cupy_allocator))
             if (torch := _torch_if_used()) is not None:
                 stack.enter_context(self._for_torch(torch))
             yield
 
     @contextlib.contextmanager
-    def _for_cupy(self, cupy: Any) -> Iterator[None]:
+    def _for_cupy(self, cupy: Any, allocator: Callable[[int], Any] | None) -> Iterator[None]:
         cuda, kept = cupy.cuda, self._kept
 
         def allocate(nbytes: int) -> Any:
@@ -42,7 +43,10 @@ class Pools:
             return cuda.MemoryPointer(memory, 0)
 
         self._cupy_pool = self._cupy_pool or cuda.MemoryPool(allocate)
-        with cuda.Stream.from_external(self._stream), cuda.using_allocator(self._cupy_pool.malloc):
+        with (
+            cuda.Stream.from_external(self._stream),
+            cuda.using_allocator(allocator or self._cupy_pool.malloc),
+        ):
             yield
         if "cupy.fft._cache" in sys.modules:  # a plan owns its work area, and may leave the cache
             kept.update({id(node.plan): node.plan for _, node in cupy.fft.config.get_plan_cache()})
@@ -71,8 +75,9 @@ def prepare_torch(index: int, stream: int) -> None:
     """Make cuBLAS's workspaces for a stream, so that no body seems to keep them."""
     torch = sys.modules["torch"]
     with torch.cuda.stream(torch.cuda.ExternalStream(stream, index)):
-        square = torch.ones(16, 16, dtype=torch.float32, device=f"cuda:{index}")
-        torch.addmm(square[0], square @ square, square)
+        square = torch.ones(16, 16, dtype=torch.float32, device=f"cuda:{index}", requires_grad=True)
+        # The backward pass runs on another thread, which has a workspace of its own.
+        torch.addmm(square[0], square @ square, square).sum().backward()
 
 
 def keeps_memory(call: Callable[[], object], stream: int) -> bool:

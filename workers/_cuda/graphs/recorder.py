@@ -16,6 +16,8 @@ from stardial.workers._cuda.graphs.nodes import Executable, count_nodes
 from stardial.workers._cuda.other_streams import watched_by
 from stardial.workers._device import Array, Arrays, Block, Order, as_window
 
+_USES_CUPY = "it allocates through CuPy; give its codelet arrays='cupy'"
+
 
 @functools.cache
 def _capture_stream(index: int, compute: int) -> tuple[Any, Any]:
@@ -57,7 +59,9 @@ class CudaRecorder:
         if arrays == "torch":
             libraries.prepare_torch(self._index, int(self._captured))
         capture = Capture(self._captured, self.stream)
-        with watched_by(None), self._pools.in_use():
+        # A Numba body has had no earlier call in which to fill a cache.
+        allocator = (lambda _: capture.refuse(_USES_CUPY)) if arrays == "numba" else None
+        with watched_by(None), self._pools.in_use(allocator):
             kept = libraries.keeps_memory(functools.partial(capture.run, call), int(self._captured))
         return CudaRecording(capture, self._compute, kept)
 
