@@ -34,6 +34,8 @@ class Job(Protocol):
 
     name: str
     number: int
+    started_early: bool
+    """Whether it was given to a CUDA worker before its predecessors on that GPU had ended."""
     timing: TaskTiming | None
     probed: ProbeResults | None
 
@@ -55,6 +57,15 @@ class TaskSource(Protocol[J]):
 
         After `None`, an item is put on the worker's wake-up queue when there may be a job.
         """
+
+    def launched(self, job: J, result: Any, worker_id: int) -> None:
+        """Note that all of a job's work is on the worker's stream, so others may follow it there.
+
+        The worker must end such jobs in the order in which it launched them.
+        """
+
+    def withdraw(self, job: J, worker_id: int) -> Sequence[J]:
+        """Take back a job that started early and had no effect. Returns the same as `finish`."""
 
     def finish(
         self, job: J, result: Any, error: BaseException | None, will_take: int
@@ -90,6 +101,9 @@ class Lease(Protocol):
 
     def after_body(self) -> None:
         """Check a body that has returned, and queue what must follow it on the compute stream."""
+
+    def allow_followers(self) -> bool:
+        """Let later jobs on the stream use what this one writes. Returns False if they cannot."""
 
     def release(self, succeeded: bool) -> BaseException | None:
         """Record the writes of a job that the device has finished, and make its data evictable.

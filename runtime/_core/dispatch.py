@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stardial._core.graph import Graph
+from stardial._core.launched import Launched
 from stardial._scheduling.idle_workers import IdleWorkers
 from stardial._scheduling.policy import Policy
 from stardial._tasks.errors import DEFERRED, error_if_never_run, note_origin, release_locals
@@ -46,6 +47,8 @@ class Dispatcher:
         self._scheduler = scheduler
         self._idle_workers = idle_workers
         self._clock = clock
+        self._launched = graph.launched
+        self._ncpu = len(graph.accounts.cpus)
         self._try_lock = graph.lock.acquire
         self._unlock = graph.lock.release
 
@@ -78,6 +81,9 @@ class Dispatcher:
             job = scheduler.pop(bit)
             while job is not None and job.state != READY:
                 job = scheduler.pop(bit)
+            if job is None and worker_id >= self._ncpu:
+                launched = self._launched[worker_id - self._ncpu]
+                job = self._graph.start_early(launched) if launched.jobs else None
             if job is None and idle_workers.ask_to_leave:
                 job = self._graph.job_for_idle_worker(bit)
             self.running[bit] = job
@@ -97,6 +103,10 @@ class Dispatcher:
             return job
         finally:
             self._unlock()
+
+    def launched(self, job: Job, result: Any, worker_id: int) -> None:
+        if result is None or type(result) not in DEFERRED:  # or `finish` may yet fail it
+            self._launched[worker_id - self._ncpu].jobs.append(job)
 
     def finish(
         self, job: Job, result: Any, error: BaseException | None, will_take: int
@@ -119,6 +129,9 @@ class Dispatcher:
                 graph.fail(job, error)
                 for replay in list(graph.running_replays):
                     replay.stop_if_failed(job)
+            for launched in self._launched:
+                if launched.jobs:
+                    self._leave(launched, job)
             ready = graph.release_finished(job)
             pending_callbacks: Sequence[Job] = ()
             if graph.pending_callbacks:
@@ -133,7 +146,30 @@ class Dispatcher:
             if graph.discarded:
                 graph.discarded.clear()
 
+    def _leave(self, launched: Launched, job: Job) -> None:
+        """Take an ending job off a GPU's list, or wake that GPU if the job has kept it waiting."""
+        if launched.jobs[0] is job:
+            launched.remove(job)
+        elif job.successors is not None and self._idle_workers.mask & launched.worker_bit:
+            successor = job.successors[0]
+            if 1 < successor.blockers <= 1 + len(launched.jobs):
+                self._idle_workers.wake(launched.worker_bit & successor.mask, 1)
+
+    def withdraw(self, job: Job, worker_id: int) -> Sequence[Job]:
+        graph, launched = self._graph, self._launched[worker_id - self._ncpu]
+        with graph.lock:
+            launched.remove(job)
+            launched.is_paused = len(launched.jobs) > 0
+            if self.running.get(launched.worker_bit) is job:
+                self.running[launched.worker_bit] = None
+            graph.withdraw(job)
+            pending_callbacks = graph.take_pending_callbacks()
+        graph.discarded.clear()
+        return pending_callbacks
+
     def reassign(self, job: Job, worker_id: int, error: BaseException) -> Sequence[Job]:
+        if job.started_early:
+            return self.withdraw(job, worker_id)
         others = job.mask & ~(1 << worker_id)
         with self._graph.lock:
             if others and not self._graph.cancelling:

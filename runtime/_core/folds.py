@@ -18,7 +18,15 @@ from stardial._memory.data import HOST_MEMORY, Data
 from stardial._memory.device_memory import DeviceMemory
 from stardial._memory.leases import bytes_needed
 from stardial._memory.private import Partials, gpus_can_fold
-from stardial._tasks.nodes import Group, InternalTask, Job, Special, Submission, TrackedData
+from stardial._tasks.nodes import (
+    Accesses,
+    Group,
+    InternalTask,
+    Job,
+    Special,
+    Submission,
+    TrackedData,
+)
 from stardial.workers._device import Device
 from stardial.workers._protocols import CudaBody
 
@@ -48,14 +56,24 @@ class Folds:
         return [job, InternalTask("retire", data.name, {token: CLOSE}, free, is_slow)]
 
     def place(self, job: Job, data: TrackedData, partials: Partials) -> None:
-        """Choose a ready fold's worker. It goes to a GPU if its handle's contents are there."""
-        parts = partials.all()
-        submission, accesses = job.submission, {data: RW, **dict.fromkeys(parts, R)}
-        if not self._cpus:  # a CUDA worker can also fold on the host
+        """Give a ready fold its worker, and its operands if that is a GPU's."""
+        submission, worker_bit = job.submission, self.gpu_for(data, partials)
+        if worker_bit:
+            device = self.memories[worker_bit.bit_length() - 1 - self._ncpu].device
+            body = functools.partial(_on_gpu, device, partials.ufunc.__name__)
+            submission.cuda = CudaBody(body, "numba")
+            submission.args = submission.operands = [data, partials.all()]
+            job.accesses.update(_accesses(data, partials))
+            job.mask = worker_bit
+        elif self._cpus:
+            job.mask = self._cpus
+        else:  # a CUDA worker can also fold on the host
             submission.cuda = CudaBody(submission.body, "numba")
             job.mask = 1
-        else:
-            job.mask = self._cpus
+
+    def gpu_for(self, data: TrackedData, partials: Partials) -> int:
+        """Return the bit of the GPU that should fold, or 0. It is where the handle's value is."""
+        chosen = 0
         for n, memory in enumerate(self.memories):
             is_there = not coherence.missing_bytes(data, memory.bit)
             wanted = not self._cpus or (is_there and coherence.missing_bytes(data, HOST_MEMORY.bit))
@@ -63,15 +81,16 @@ class Folds:
                 (wanted or (is_there and memory in partials.of_gpus))
                 and not memory.failed
                 and gpus_can_fold(partials.ufunc, data.interface.dtype)
-                and bytes_needed(accesses, [], memory, False) <= memory.pool.limit
+                and bytes_needed(_accesses(data, partials), [], memory, False) <= memory.pool.limit
             ):
-                body = functools.partial(_on_gpu, memory.device, partials.ufunc.__name__)
-                submission.cuda = CudaBody(body, "numba")
-                submission.args = submission.operands = [data, parts]
-                job.accesses.update(accesses)
-                job.mask = 1 << self._ncpu + n
+                chosen = 1 << self._ncpu + n
                 if is_there:
-                    return
+                    break
+        return chosen
+
+
+def _accesses(data: TrackedData, partials: Partials) -> Accesses:
+    return {data: RW, **dict.fromkeys(partials.all(), R)}
 
 
 def _on_host(data: Data, partials: Partials) -> None:

@@ -29,6 +29,7 @@ from stardial._core.dependencies import (
 )
 from stardial._core.folds import Folds
 from stardial._core.groups import Groups, take_turns
+from stardial._core.launched import Launched
 from stardial._core.protocols import Listener, Replay
 from stardial._memory.access import RW
 from stardial._scheduling.idle_workers import IdleWorkers
@@ -106,6 +107,9 @@ class Graph:
         """The names of the CPU events that each task's `TaskInfo` lists."""
         self.folds = Folds(len(accounts.cpus))
         self.groups = Groups(self.folds, self.enter_own)
+        self.launched = [Launched(1 << len(accounts.cpus) + n) for n in range(len(accounts.gpus))]
+        """What is queued on each GPU."""
+        self._gpus = sum([each.worker_bit for each in self.launched])
         self.maintenance_bit = idle_workers.maintenance_bit
         self._scheduler = scheduler
         self._idle_workers = idle_workers
@@ -280,6 +284,67 @@ class Graph:
                 self.release(job)
             elif (self._idle_workers.mask | self._idle_workers.looping) & job.mask:
                 self._idle_workers.wake(self._scheduler.workers_with_work() & job.mask, 1)
+        elif job.mask & self._gpus & self._idle_workers.mask:
+            for launched in self.launched:
+                if launched.may_be_all_that_block(job):
+                    self._idle_workers.wake(launched.worker_bit & job.mask, 1)
+
+    def start_early(self, launched: Launched) -> Job | None:
+        """Return a job that a GPU's worker can launch behind its predecessors, if there is one."""
+        jobs, worker_bit = launched.unblocked_by_them(), launched.worker_bit
+        while jobs:
+            job = jobs.pop()
+            if self._may_start_early(job, worker_bit) and self._scheduler.takes_early(
+                job, worker_bit
+            ):
+                if job.inputs is not None:
+                    if (special := job.submission.special) is not None:
+                        self._start_special(job, special)
+                    pass_results(job)
+                job.started_early = True
+                if job.submitted is not None:
+                    job.push_start = job.push_end = self.clock()
+                return job
+        return None
+
+    def _may_start_early(self, job: Job, worker_bit: int) -> bool:
+        """Return whether a job needs nothing of its predecessors but what their kernels write."""
+        if job.done:
+            return False
+        if job.inputs is not None:
+            for _, producer in job.inputs:
+                if not producer.done or producer.failure is not None:
+                    return False
+            special = job.submission.special
+            if special is not None and not self._may_start_special(job, special, worker_bit):
+                return False
+        if self._any_failure:
+            for data in job.accesses:
+                if slices.failure_of(data) is not None:
+                    return False
+        return True
+
+    def _may_start_special(self, job: Job, special: Special, worker_bit: int) -> bool:
+        if special.turns or job in self.replays:
+            return False
+        if special.fold is not None:
+            return self.folds.gpu_for(special.fold[0], special.fold[2]) == worker_bit
+        for result in special.results:
+            if result.failure is not None or result.refusal is not None:
+                return False
+        if special.results:
+            self._scheduler.shapes_known(job)
+        return True
+
+    def withdraw(self, job: Job) -> None:
+        """Take back a job that was started early and has had no effect, to start it as usual."""
+        job.state, job.started_early = BLOCKED, False
+        job.push_start = job.push_end = job.timing = None
+        if self.cancelling and self._may_cancel(job):
+            self._mark_cancelled(job)
+        if not job.blockers and not self._start_job(job):
+            self.release(job)
+        self.wake_workers(len(self._idle_workers.wakeups))
 
     def _resume(self, step: Callable[[], object]) -> None:
         """Finish the interrupted change, run `step` again, and wake any worker that was missed."""
@@ -464,6 +529,8 @@ class Graph:
 
         Returns False if it ends without running.
         """
+        if job.started_early:
+            return True
         if self._any_failure and (job.failure is not None or self._fail_if_input_failed(job)):
             self._discard(job)
             if job in self.replays:

@@ -218,6 +218,18 @@ def copy_to_host(data: Data, eviction: bool = False, early: bool = False) -> Non
     raise lost_error(data)
 
 
+def expect_write(data: Data, writer: MemoryNode) -> None:
+    """Record that a queued job will fill a GPU's copy, so that jobs behind it upload nothing.
+
+    The other copies stay valid until the job has ended, since its GPU may still fail.
+    """
+    bit = writer.bit
+    if not data.by_regions:
+        data.valid |= bit
+    elif data.nbytes:
+        regions_of(data).update(data.extent(), lambda bits: bits | bit)
+
+
 def after_failed_write(data: Data, writer: MemoryNode) -> None:
     """Make the writer's copy the only valid one, wherever it was valid before the write.
 

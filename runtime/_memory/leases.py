@@ -41,6 +41,8 @@ class GpuJob(Protocol):
     @property
     def name(self) -> str: ...
     @property
+    def started_early(self) -> bool: ...
+    @property
     def accesses(self) -> dict[Any, AccessMode]: ...
     @property
     def submission(self) -> Arguments: ...
@@ -96,6 +98,14 @@ class Lease:
 
     def after_body(self) -> None:
         pass
+
+    def allow_followers(self) -> bool:
+        memory = self._memory
+        for data, mode in self._accesses.items():
+            if not (mode.reads or data.valid & memory.bit):
+                with data.lock:
+                    coherence.expect_write(data, memory)
+        return True
 
     def release(self, succeeded: bool) -> BaseException | None:
         memory = self._memory
@@ -160,6 +170,8 @@ class _GeneralLease(Lease):
         if problem := why_not_on(memory, given, privates):
             raise NoWorkerError(f"{memory.name} cannot run {job.name!r}: {problem}")
         if bytes_needed(given, privates, memory, False) > memory.pool.limit:
+            if job.started_early:  # its slices would come from the host
+                raise MemoryError(f"{job.name!r} must wait for the tasks before it to end")
             for data in [data for data in given if _can_stand_apart(data, given, memory)]:
                 self._set_apart(data)
         for private in privates:
@@ -172,6 +184,12 @@ class _GeneralLease(Lease):
         for private, partial in self._reductions:
             ends = self._view(partial, "numba"), self._view(private, "numba")
             self._memory.device.fold(ends[0], ends[1], private.mode.ufunc.__name__)
+
+    def allow_followers(self) -> bool:
+        for operand in self._stand_ins:
+            if isinstance(operand, Data):  # what it writes there goes back by way of the host
+                return False
+        return super().allow_followers()
 
     def _set_apart(self, data: Data) -> None:
         mode = self._accesses.pop(data)

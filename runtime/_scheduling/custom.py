@@ -56,6 +56,9 @@ class Custom(Policy):
         job = self._ask(worker_bit) if self._fallback is None and self._held else None
         return job if self._fallback is None else self._fallback.pop(worker_bit)
 
+    def takes_early(self, job: Job, worker_bit: int) -> bool:
+        return False  # the user's scheduler places every task
+
     def workers_with_work(self) -> int:
         if self._fallback is not None:
             return self._fallback.workers_with_work()

@@ -116,8 +116,7 @@ class Dmda(Policy):
             self._stop_counting(notes)
         for node in self._nodes:
             if job.mask == node.mask:
-                series = None if footprint is None else footprint.series[node.index]
-                notes.cost = series.estimate if series is not None and series.count > 1 else 0.0
+                notes.cost = _measured_cost(footprint, node.index)
                 node.queued += notes.cost
                 node.own.push(job)
                 break
@@ -155,16 +154,28 @@ class Dmda(Policy):
             if not best.queue.size:
                 del self._groups[best.key]
         if job.state == READY:
-            notes.node = node.index
-            node.running += notes.cost
-            node.taken += 1
-            node.untimed += notes.cost == 0
+            self._start_counting(notes, node)
             if best is not None and best.trial == node.index and notes.footprint is not None:
                 notes.footprint.series[node.index].on_trial = True
                 best.footprint.series[node.index].on_trial = True
                 notes.trial = best.footprint
                 self._replan_after(notes)
         return job
+
+    def takes_early(self, job: Job, worker_bit: int) -> bool:
+        notes, node = notes_of(job), self._nodes[worker_bit.bit_length() - self._ncpu]
+        footprint = notes.footprint
+        if notes.node >= 0:  # it was taken early before, and withdrawn
+            self._stop_counting(notes)
+        if job.mask == node.mask or footprint is None:
+            notes.cost = _measured_cost(footprint, node.index)
+        else:
+            group = self._group_of(job, footprint)
+            if group.preferred != node.index or not group.timed:
+                return False
+            notes.cost = group.costs[node.index]
+        self._start_counting(notes, node)
+        return True
 
     def workers_with_work(self) -> int:
         mask, can_steal = 0, len(self._groups) > 0
@@ -197,6 +208,12 @@ class Dmda(Policy):
             weight = 0.1 if node.untimed and node.index != HOST else 1.0
             node.overdue = node.overdue + weight * elapsed if stalled else 0.0
             node.progressed = False
+
+    def _start_counting(self, notes: ModelNotes, node: _Node) -> None:
+        notes.node = node.index
+        node.running += notes.cost
+        node.taken += 1
+        node.untimed += notes.cost == 0
 
     def _stop_counting(self, notes: ModelNotes) -> None:
         """Remove a job from the backlog of the node that took it."""
@@ -345,6 +362,11 @@ class Dmda(Policy):
                 if ratio < least and cost < self._wait_at_preferred(group, backlogs):
                     best, least = group, ratio
         return best
+
+
+def _measured_cost(footprint: Footprint | None, node: int) -> float:
+    series = None if footprint is None else footprint.series[node]
+    return series.estimate if series is not None and series.count > 1 else 0.0
 
 
 def _preferred_cost(group: _Group) -> float:

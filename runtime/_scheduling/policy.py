@@ -21,6 +21,13 @@ class Policy:
         """Return the worker's next job. The core skips one that was cancelled after its push."""
         raise NotImplementedError
 
+    def takes_early(self, job: Job, worker_bit: int) -> bool:
+        """Decide whether an idle GPU takes a job whose predecessors are all queued on it.
+
+        If it does, the job counts as pushed and popped.
+        """
+        return True
+
     def workers_with_work(self) -> int:
         """Return the mask of the workers for which `pop` would return a job."""
         raise NotImplementedError

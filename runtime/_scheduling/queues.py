@@ -155,6 +155,10 @@ class LocalQueues(Policy):
                 return self._taken(queue.pop_last(), worker_bit, owner)
         return None
 
+    def takes_early(self, job: Job, worker_bit: int) -> bool:
+        _note_writer(job, worker_bit)
+        return True
+
     def workers_with_work(self) -> int:
         mask = self._shared.workers_with_work()
         for queue in self._queues.values():
@@ -165,7 +169,11 @@ class LocalQueues(Policy):
         if owner and not self._queues[owner].workers_with_work():
             self._spare.append(self._queues.pop(owner))
             self._idle_workers.preferred &= ~owner
-        for data, mode in job.accesses.items():
-            if mode.writes:
-                data.written_by = worker_bit
+        _note_writer(job, worker_bit)
         return job
+
+
+def _note_writer(job: Job, worker_bit: int) -> None:
+    for data, mode in job.accesses.items():
+        if mode.writes:
+            data.written_by = worker_bit

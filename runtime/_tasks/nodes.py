@@ -354,8 +354,8 @@ class Job(Node):
 
     __slots__ = (
         "callback_span", "callbacks", "error", "failure", "inputs", "name", "notes", "probed",
-        "push_end", "push_start", "rank", "released", "result", "submission", "submitted",
-        "timing",
+        "push_end", "push_start", "rank", "released", "result", "started_early", "submission",
+        "submitted", "timing",
     )  # fmt: skip
 
     submitted: int | None
@@ -379,6 +379,8 @@ class Job(Node):
         Until the job is ready, it is a list, even an empty one, if the submission is `special`.
         """
         self.notes: SchedulerNotes | None = None
+        self.started_early = False
+        """Whether a GPU took it while its predecessors were still queued there."""
 
         self.result: Any = None
         self.error: BaseException | None = None

@@ -169,6 +169,8 @@ class CudaWorker(WorkerThread[J]):
         args = lease.args
         launch = _InFlight(job, pop_start, pop_end, staged, lease, self._flops(job, args))
         self._launch(launch, body, args)
+        if launch.error is None and lease.allow_followers():
+            self._source.launched(job, launch.result, self.worker.id)
         self._in_flight.append(launch)
         self._stalled = False
         return True
@@ -263,6 +265,8 @@ class CudaWorker(WorkerThread[J]):
 
     def _complete(self, launch: _InFlight[J], known_complete: bool, by_worker: bool) -> None:
         job, error = launch.job, launch.error
+        # Such a job has not run, and it fails only if it needs what the fault has destroyed.
+        is_behind_a_fault = job.started_early and self._device_error is not None
         try:
             span = self._await(launch, known_complete)
             gaps = self._watch.gaps(launch.receipt, span.end)
@@ -292,6 +296,11 @@ class CudaWorker(WorkerThread[J]):
             flops=flops,
             cpu=NOT_MEASURED,
         )
+        if is_behind_a_fault:
+            launch.lease.release(False)
+            self._in_flight.popleft()
+            self._defer_callbacks(self._source.withdraw(job, self.worker.id))
+            return
         self._device_account.await_kernels(timing, span.gaps)
         lost = launch.lease.release(error is None)
         error = error if lost is None else lost
