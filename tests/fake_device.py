@@ -320,8 +320,8 @@ class FakeDevice:
     def synchronize(self):
         self.wait(self.record_event())
 
-    def is_complete(self, event):
-        return event.passed.is_set()
+    def time_of(self, event, wait):
+        return self.wait(event) if wait or event.passed.is_set() else None
 
     def span(self, start, end, passed):
         return self.wait(start), self.wait(end)

@@ -18,7 +18,7 @@ Arrays: TypeAlias = Literal["numba", "cupy", "torch", "jax"]
 Block: TypeAlias = Any
 """An allocation of device memory. Except for `free`, whatever takes one also takes a `Window`."""
 Event: TypeAlias = Any
-"""A point in a stream, like a CUDA event. Each must be passed to `Device.span` exactly once."""
+"""A point in a stream, like a CUDA event. Its time must be taken exactly once."""
 
 FOLDS = {
     "add": "biufc",
@@ -208,8 +208,11 @@ class Device(DeviceQueue, Protocol):
     def synchronize(self) -> None:
         """Wait for all the work that bodies have started, on any stream."""
 
-    def is_complete(self, event: Event) -> bool:
-        """Return whether the event has completed or failed, so that `span` would not wait."""
+    def time_of(self, event: Event, wait: bool) -> int | None:
+        """Return the host time at which an event completed. Raises if the device has failed.
+
+        Without `wait`, it returns `None` for a pending event, which must then be passed again.
+        """
 
     def span(self, start: Event, end: Event, passed: bool) -> Interval:
         """Return the host times at which two events of one stream completed.

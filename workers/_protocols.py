@@ -99,6 +99,10 @@ class Lease(Protocol):
     @property
     def uploads(self) -> Sequence[Upload]: ...
 
+    @property
+    def has_queued_work(self) -> bool:
+        """Whether it has put a wait for an upload, or a kernel, on the compute stream."""
+
     def after_body(self) -> None:
         """Check a body that has returned, and queue what must follow it on the compute stream."""
 

@@ -80,6 +80,7 @@ class Lease:
     ) -> None:
         self.args = args
         self.uploads: list[Upload] = []
+        self.has_queued_work = False
         self._memory = memory
         self._accesses: dict[Data, AccessMode] = accesses
         self._used: dict[Data, Replica] = {}
@@ -91,6 +92,7 @@ class Lease:
             for data, mode in self._accesses.items():
                 if mode.reads and not data.valid & memory.bit:
                     memory.upload(data, self.uploads)
+            self.has_queued_work = len(self.uploads) > 0
             self._make_arguments(operands, arrays)
         except BaseException:
             self._abandon()
@@ -211,6 +213,7 @@ class _GeneralLease(Lease):
         super()._make_arguments(operands, arrays)
         memory = self._memory
         for private, partial in self._reductions:
+            self.has_queued_work = True
             memory.device.fill(self._view(private, "numba"), private.identity)
             if not partial.valid:
                 memory.device.fill(self._view(partial, "numba"), private.identity)

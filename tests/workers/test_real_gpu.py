@@ -118,10 +118,10 @@ def test_device_times_agree_with_the_host_clock(watched):
         time.sleep(0.1)
         before = time.monotonic_ns()
         first, mark = device.record_event(), device.record_event()
-        while not device.is_complete(mark):
+        while (end := device.time_of(mark, False)) is None:
             pass
         after = time.monotonic_ns()
-        start, end = device.span(first, mark, True)
+        start = device.time_of(first, True)
         assert before - 10_000 <= start <= end <= after + 10_000
 
 

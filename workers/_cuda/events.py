@@ -18,6 +18,7 @@ _TIMEOUT = 0.01  # seconds; a few time slices of another process
 _GOOD_BRACKET_NS = 20_000
 _TRIES = 3
 _record, _elapsed = cu.cuEventRecord, cu.cuEventElapsedTime
+_NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 
 
 class Events:
@@ -63,6 +64,22 @@ class Events:
             span = to_host(origin + round(began * 1e6)), to_host(origin + round(ended * 1e6))
         self._free += start, end
         return span
+
+    def time_of(self, event: Any, wait: bool) -> int | None:
+        """Return an event's host time and put it back in the pool, or `None` if it is pending."""
+        if wait:
+            check(cu.cuEventSynchronize(event))
+        with self._lock:
+            if time.monotonic() - self._reference_renewed > _RENEW_EVERY:
+                self._renew_reference()
+            status, milliseconds = _elapsed(self._reference, event)
+            if status is _NOT_READY:
+                return None
+            if status:
+                check((status,))
+            host_time = self._clock_map.to_host(self._reference_time + round(milliseconds * 1e6))
+        self._free.append(event)
+        return host_time
 
     def close(self) -> None:
         for event in self._all:

@@ -31,7 +31,6 @@ from stardial.workers._device import Array, Arrays, Block, Order, Region, Upload
 
 Copier = TypeVar("Copier", Uploads, Downloads)
 
-_NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 _NO_SCOPE = contextlib.nullcontext()
 # The share of the free memory that data may use. The rest is left for bodies' temporary arrays and
 # libraries' workspaces.
@@ -209,8 +208,8 @@ class Gpu:
     def synchronize(self) -> None:
         self.other_streams.wait()
 
-    def is_complete(self, event: Any) -> bool:
-        return bool(cu.cuEventQuery(event)[0] != _NOT_READY)
+    def time_of(self, event: Any, wait: bool) -> int | None:
+        return self._events.time_of(event, wait)
 
     def span(self, start: Any, end: Any, passed: bool) -> Interval:
         return self._events.span(start, end, passed)

@@ -100,8 +100,8 @@ class Simulator:
     def synchronize(self) -> None:
         pass
 
-    def is_complete(self, event: int) -> bool:
-        return True
+    def time_of(self, event: int, wait: bool) -> int:
+        return event
 
     def span(self, start: int, end: int, passed: bool) -> Interval:
         return start, end

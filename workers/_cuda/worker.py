@@ -2,8 +2,12 @@
 
 The worker's thread takes a job, starts its uploads, and calls its body between two events on the
 compute stream. Then it takes the next job, so that the copies of that job overlap the kernels of
-this one. Between jobs it completes those that the device has finished: it records their times in
-the account, and ends them.
+this one. That job may depend on those in flight, since the stream keeps them in order. Between
+jobs it completes those that the device has finished: it records their times in the account, and
+ends them.
+
+A job that directly follows another on the stream needs no event at its start. It starts when its
+body is called or when that other job ends, whichever is later.
 
 A second thread, the completion thread, completes jobs while the first sleeps or is stalled in a
 body that compiles or synchronises. It does nothing otherwise, since passing the GIL between the two
@@ -60,6 +64,8 @@ class _InFlight(Generic[J]):
         self.error: BaseException | None = None
         self.start: Event = None
         self.end: Event = None
+        self.ended: int | None = None
+        """The time of `end`, once it is known."""
         self.receipt: Any = None
         """Identifies this job's part of the preemption watch's measurements."""
         self.watched = False
@@ -89,6 +95,9 @@ class CudaWorker(WorkerThread[J]):
         self._completion_wakeups: SimpleQueue[bool] = SimpleQueue()
         """Wakes the completion thread. True makes it check for work, and False stops it."""
         self._asleep = True
+        self._is_checked_on = False
+        """Whether the completion thread is checking at intervals, and so needs no wake-up."""
+        self._last_end: Event = None
         self._stalled = False
         """Whether the worker has launched nothing since the completion thread last checked."""
         self._pending_callbacks: deque[Sequence[J]] = deque()
@@ -116,6 +125,7 @@ class CudaWorker(WorkerThread[J]):
         self._wake()
         while not self._stopping:
             if self._pending_callbacks:
+                self._prepare_to_stall()
                 self._source.run_callbacks(self._pending_callbacks.popleft(), self._account.switch)
             elif len(self._in_flight) > 1 and self._complete_oldest(wait=False):
                 pass
@@ -139,7 +149,8 @@ class CudaWorker(WorkerThread[J]):
     def _sleep(self) -> None:
         if self._wakeups.empty():
             self._asleep = True
-            self._completion_wakeups.put(True)
+            if self._in_flight:
+                self._completion_wakeups.put(True)
             self._wakeups.get()
             self._wake()
         else:
@@ -147,13 +158,19 @@ class CudaWorker(WorkerThread[J]):
 
     def _wake(self) -> None:
         self._asleep = self._stalled = False
-        self._completion_wakeups.put(True)
+
+    def _prepare_to_stall(self) -> None:
+        """Make sure that the jobs in flight end, even if what this thread does next is slow."""
+        if self._in_flight and not self._is_checked_on:
+            self._is_checked_on = True
+            self._completion_wakeups.put(True)
 
     def _launch_next(self) -> bool:
         pop_start = self._account.switch(SCHEDULING)
         job = self._source.take(self.worker.id)
         if job is None:
             return False
+        self._prepare_to_stall()
         body = job.submission.cuda
         assert body is not None
         pop_end = self._account.switch(WAITING)
@@ -188,9 +205,12 @@ class CudaWorker(WorkerThread[J]):
         current.stream = device.stream
         try:
             with device.scope(body.arrays):
-                launch.start = device.record_event()
+                if not self._directly_follows(launch):
+                    launch.start = device.record_event()
                 if other_streams is not None:
-                    other_streams.begin_body(launch.start)
+                    other_streams.begin_body(
+                        self._last_end if launch.start is None else launch.start
+                    )
                 try:
                     try:
                         launch.result = launch.job.submission.call(body.function, args)
@@ -202,12 +222,18 @@ class CudaWorker(WorkerThread[J]):
                     launch.end = device.record_event()
         except BaseException as error:
             launch.error = explained(error)
-        current.stream = None
+        current.stream, self._last_end = None, launch.end
         self._device_account.end_body()
         if launch.watched:
             launch.receipt = self._watch.after_body()
         if self._hooks is not None:
             self._hooks.after(launch.job)
+
+    def _directly_follows(self, launch: _InFlight[J]) -> bool:
+        """Return whether nothing is queued between the last job's end and this job's body."""
+        if not self._in_flight or self._last_end is None or launch.lease.has_queued_work:
+            return False
+        return launch.watched and not self._watch.uses_sentinel and self._hooks is None
 
     def _join(self, launch: _InFlight[J], other_streams: StreamOrder) -> None:
         """Keep a job from ending before the work that its body started on other streams."""
@@ -237,8 +263,12 @@ class CudaWorker(WorkerThread[J]):
 
     def _complete_when_needed(self) -> None:
         while True:
+            # Cleared before the test, so that either this thread sees a new job or it is woken.
+            self._is_checked_on = False
+            if self._in_flight:
+                self._is_checked_on = True
             try:
-                timeout = None if self._asleep else _CHECK_INTERVAL
+                timeout = _CHECK_INTERVAL if self._is_checked_on else None
                 if not self._completion_wakeups.get(timeout=timeout):
                     return
             except Empty:
@@ -256,19 +286,28 @@ class CudaWorker(WorkerThread[J]):
             if len(self._in_flight) < (_MAX_IN_FLIGHT if wait and by_worker else 1):
                 return False  # the other thread was first
             launch = self._in_flight[0]
-            if not (wait or launch.end is None or self._device.is_complete(launch.end)):
+            if not (wait or self._has_ended(launch)):
                 return False
-            self._complete(launch, not wait, by_worker)
+            self._complete(launch, by_worker)
             return True
         finally:
             self._completing.release()
 
-    def _complete(self, launch: _InFlight[J], known_complete: bool, by_worker: bool) -> None:
+    def _has_ended(self, launch: _InFlight[J]) -> bool:
+        if launch.end is None:
+            return True
+        try:
+            launch.ended = self._device.time_of(launch.end, False)
+        except Exception:  # a fault, which `_await` meets again
+            return True
+        return launch.ended is not None
+
+    def _complete(self, launch: _InFlight[J], by_worker: bool) -> None:
         job, error = launch.job, launch.error
         # Such a job has not run, and it fails only if it needs what the fault has destroyed.
         is_behind_a_fault = job.started_early and self._device_error is not None
         try:
-            span = self._await(launch, known_complete)
+            span = self._await(launch)
             gaps = self._watch.gaps(launch.receipt, span.end)
         except Exception as fault:
             # A fault ruins the whole context, so the other jobs in flight will fail too.
@@ -307,14 +346,18 @@ class CudaWorker(WorkerThread[J]):
         self._in_flight.popleft()
         self._defer_callbacks(self._source.finish(job, launch.result, error, int(by_worker)))
 
-    def _await(self, launch: _InFlight[J], known_complete: bool) -> Span:
+    def _await(self, launch: _InFlight[J]) -> Span:
         data_ready = self._memory.await_uploads(launch.uploads) if launch.uploads else None
         if launch.end is None:  # the body never ran, or the stream no longer accepts events
             _, now = self._device.span(
                 self._device.record_event(), self._device.record_event(), False
             )
             return Span(now, now, (), data_ready)
-        start, end = self._device.span(launch.start, launch.end, known_complete)
+        end = self._device.time_of(launch.end, True) if launch.ended is None else launch.ended
+        # The account moves an early start up to the call of the body, or to the last job's end.
+        start = launch.staged if launch.start is None else self._device.time_of(launch.start, False)
+        assert start is not None
+        assert end is not None
         return Span(start, end, (), data_ready)
 
 

@@ -18,6 +18,7 @@ from stardial.workers._cuda.transfer.staging import Stager
 from stardial.workers._device import Array, Block, Order, Upload, Window
 
 _NARROWEST_ROW = 512  # bytes; the copy engine has a fixed cost for each row
+_SMALL = 1 << 14  # bytes; the driver stages so little faster than we can
 
 
 class _CopyStream:
@@ -82,7 +83,8 @@ class Downloads(_CopyStream):
 
     def run(self, block: Block, host: Array, order: Order) -> Interval:
         pointer, strides, host = _ends(block, host, order)
-        rows = _direct_rows(host)
+        is_small = host.nbytes <= _SMALL and host.flags.c_contiguous
+        rows = layout.Rows(host.nbytes, 1, host.nbytes) if is_small else _direct_rows(host)
         try:
             with self._lock:
                 start = self._events.record_event(self._stream)
