@@ -129,10 +129,8 @@ class Pool:
         if self.kind not in _GROW_ON_DEMAND:
             count = max(count, min(self.size, _MAX_IDLE_TRACKS))
         noun = "process" if self.uses_processes else "thread"
-        first, last = (
-            int(tasks["submit"].min()),
-            int(max(tasks["submit"].max(), tasks["end"].max())),
-        )
+        first = int(tasks["submit"].min())
+        last = int(max(tasks["submit"].max(), tasks["end"].max()))
         order = np.lexsort((tasks["start"], tasks["worker"]))
         bounds = tasks["worker"][order].searchsorted(np.arange(count + 1))
         times = np.column_stack([tasks["start"][order], tasks["end"][order]])
@@ -141,10 +139,10 @@ class Pool:
             own = times[bounds[number] : bounds[number + 1]].ravel()
             edges = np.maximum.accumulate(np.r_[first, own, last])
             states = np.resize(np.array([SLEEPING, EXECUTING], np.int8), len(edges) - 1)
-            lasts = np.diff(edges) > 0
-            edges = np.r_[first, edges[1:][lasts]]
+            nonempty = np.diff(edges) > 0
+            edges = np.r_[first, edges[1:][nonempty]]
             name = f"{noun} {number}"
-            tracks.append(Track(number, name, "cpu", None, _NOT_WATCHED, edges, states[lasts]))
+            tracks.append(Track(number, name, "cpu", None, _NOT_WATCHED, edges, states[nonempty]))
         return tracks
 
 

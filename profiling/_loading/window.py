@@ -136,13 +136,13 @@ def _run(run: Run, window: Spans) -> Run:
 
 def _track(track: Track, clock: _Clock) -> Track:
     edges = clock(track.edges)
-    lasts = np.diff(edges) > 0
+    nonempty = np.diff(edges) > 0
     share = (edges[-1] - edges[0]) / max(1, track.edges[-1])
     return attrs.evolve(
         track,
         queued=track.queued and round(track.queued * share),
-        edges=np.r_[edges[0], edges[1:][lasts]],
-        states=track.states[lasts],
+        edges=np.r_[edges[0], edges[1:][nonempty]],
+        states=track.states[nonempty],
         dropped={},
     )
 
@@ -211,12 +211,12 @@ def _sampled(sampled: ThreadSamples, clock: _Clock) -> ThreadSamples:
     # These fields only ever rise, and a rise outside the window does not count.
     order = np.argsort(usage["process"], kind="stable")
     inside = clock.overlaps(usage["time"][order])
-    goes_on = np.diff(usage["process"][order], prepend=-1) == 0
+    same_process = np.diff(usage["process"][order], prepend=-1) == 0
     peaks = usage["peak"][order]
-    usage["peak"][order] = peaks * (inside & (peaks > np.roll(peaks, 1) * goes_on))
+    usage["peak"][order] = peaks * (inside & (peaks > np.roll(peaks, 1) * same_process))
     for field in ("library_cpu", "python_cpu_ms"):
         usage[field][order] = np.cumsum(
-            np.diff(usage[field][order], prepend=0) * (inside & goes_on)
+            np.diff(usage[field][order], prepend=0) * (inside & same_process)
         )
     lived = zip(sampled.processes, clock(starts).tolist(), clock(untils).tolist(), strict=True)
     return attrs.evolve(

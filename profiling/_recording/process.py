@@ -43,8 +43,8 @@ class Share:
         """
         self._key = os.path.realpath(path)
         with _lock:
-            is_runtimes = not sample_rate and not control.is_sampling_for(self._key)
-            needed = even_without_gpu or is_runtimes or _own_rate(path, sample_rate)
+            is_for_a_runtime = not sample_rate and not control.is_sampling_for(self._key)
+            needed = even_without_gpu or is_for_a_runtime or _own_rate(path, sample_rate)
             needed = needed or devices.driver()
             if self._key not in _recordings and needed:
                 _recordings[self._key] = _Recording(path, sample_rate, even_without_gpu)

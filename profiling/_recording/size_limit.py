@@ -19,7 +19,7 @@ from stardial.profiling._base import environment
 from stardial.profiling._base.errors import ProfileError
 from stardial.profiling._format import checkpoints
 
-# The helper's last words. Its exit status is lost if the program reaps its children itself.
+# The helper prints one of these last. Its exit status is lost if the program reaps its children.
 DONE: Final = "done"
 NOTHING_TO_DROP: Final = "nothing to drop"
 
@@ -101,8 +101,8 @@ class SizeLimit:
 
     def _collect_helper(self, used: int) -> None:
         helper = _helpers.pop(self._path)
-        said = helper.communicate()[0].decode(errors="replace").strip().rpartition("\n")[2]
-        if said == NOTHING_TO_DROP:
+        last_line = helper.communicate()[0].decode(errors="replace").strip().rpartition("\n")[2]
+        if last_line == NOTHING_TO_DROP:
             if self._path not in _allowances:
                 _log.warning(
                     "stardial: %s will exceed STARDIAL_TRACE_LIMIT, because its names, stacks and "
@@ -111,8 +111,8 @@ class SizeLimit:
                 )
             _allowances[self._path] = max(used, _allowances.get(self._path, 0) + self._limit.step)
         # Whoever stops a service may send SIGTERM to all its processes.
-        elif said != DONE and helper.returncode != -signal.SIGTERM:
-            raise _failure(said or f"the helper process ended with status {helper.returncode}")
+        elif last_line != DONE and helper.returncode != -signal.SIGTERM:
+            raise _failure(last_line or f"the helper process ended with status {helper.returncode}")
 
 
 def _failure(reason: str) -> ProfileError:

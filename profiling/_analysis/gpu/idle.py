@@ -86,8 +86,8 @@ def explain(timeline: Timeline) -> IdlePieces:
     launched = launched.clip(starts, ends)
     prompt = known & (ends - launched <= LAUNCH_LATENCY_NS)
     causes = np.where(prompt, LAUNCHING, UNKNOWN).astype(np.int8)
-    nothing = np.zeros(len(ends), np.int32)
-    queued = IdlePieces(launched, ends, causes, numbers, launches, nothing == 0, nothing)
+    in_call, no_stacks = np.ones(len(ends), bool), np.zeros(len(ends), np.int32)
+    queued = IdlePieces(launched, ends, causes, numbers, launches, in_call, no_stacks)
     parts = [queued.select(launched < ends)]
 
     cause_of_call = _causes_of_calls(activity)
@@ -133,6 +133,7 @@ def _cut_at_calls(
         ends=np.minimum(ends[owner], edges[segments + 1]),
         causes=np.full(len(owner), LAUNCHING, np.int8),
         gaps=gaps[owner],
+        # Even segments lie before a call, and odd ones inside it.
         calls=calls[segments >> 1],
         in_call=segments & 1 == 1,
         sampled_stacks=np.zeros(len(owner), np.int32),

@@ -19,7 +19,7 @@ from stardial.profiling._format.event_kind import NEVER
 from stardial.profiling._format.states import PREEMPTED
 from stardial.profiling._loading.arrays import Ints
 
-# An operation starts within about 10 us of its launch on an idle GPU. The shortest turn that
+# An operation starts within about 10 us of its launch on an idle GPU. The shortest time slice that
 # another process was seen to take is 300 us. So a longer delay than this is not the launch's own.
 LAUNCH_LATENCY_NS = 150_000
 
@@ -46,8 +46,8 @@ class Timeline:
     def preempted(self) -> Spans | None:
         """The time that other processes took, or `None` if no CUDA worker watched for that.
 
-        The sentinel sees only the turns of other processes that begin while it is running. An
-        operation that is launched during such a turn waits for it too, and so does the sentinel.
+        The sentinel sees only those time slices of other processes that begin while it is running.
+        An operation that is launched during a slice waits for its end, and so does the sentinel.
         That wait is measured here, from the end of the launch to the start of the operation.
         """
         seen: Spans | None = None

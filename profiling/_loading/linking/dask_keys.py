@@ -30,6 +30,7 @@ def resolve_keys(runs: Sequence[Run], keys: Sequence[Rows], needs: Sequence[Rows
         local, remote = [], []
         for number, key, start in _with_times(run, needed, "start", run.ran):
             found = makers.get(key, [])
+            # Each maker is an end, a run and an id. `len(runs)` sorts after any with an equal end.
             if before := bisect.bisect(found, (start + (run.alignment.error or 0), len(runs))):
                 _, other, maker = found[before - 1]
                 if other == place:

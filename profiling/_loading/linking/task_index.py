@@ -58,8 +58,8 @@ class TaskIndex:
                 if len(rows):
                     rows = rows[np.argsort(run.tasks["popped"][rows], kind="stable")]
                     taken, ended = (run.tasks[field][rows] + shift for field in ("popped", "end"))
-                    mine = np.flatnonzero(threads == run.worker_threads[worker])
-                    latest = np.searchsorted(taken, times[mine], "right") - 1
-                    inside = (latest >= 0) & (times[mine] <= ended[latest])
-                    found[mine[inside]] = first + rows[latest[inside]]
+                    on_thread = np.flatnonzero(threads == run.worker_threads[worker])
+                    latest = np.searchsorted(taken, times[on_thread], "right") - 1
+                    inside = (latest >= 0) & (times[on_thread] <= ended[latest])
+                    found[on_thread[inside]] = first + rows[latest[inside]]
         return found

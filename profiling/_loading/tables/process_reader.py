@@ -187,6 +187,7 @@ def _stacks(
         validation.require(each.id > 0, "a stack's id is impossible")
         own = [by_id[number] for number in each.frames if number in by_id]
         outer = stacks.get(each.parent, ())
+        # The outermost frame of all may be the program itself, as under `python -c`.
         own = [*map(_as_called, own[:-1]), *(map(_as_called, own[-1:]) if outer else own[-1:])]
         stacks[each.id] = (*own, *outer)[:_MAX_DEPTH]
     return list(stacks.values()), np.array(list(stacks), np.int64)

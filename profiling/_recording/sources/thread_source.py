@@ -103,16 +103,16 @@ class ThreadSource:
         changes, usage, until = bytearray(), bytearray(), 0
         for name, (number, journal, ids) in list(self._followed.items()):
             has_ended = journal.is_abandoned()
-            if (news := journal.read()) is None:
+            if (additions := journal.read()) is None:
                 if has_ended:
                     os.unlink(self._followed.pop(name).journal.path)
                 continue
-            self._stacks.learn(news.definitions, ids, add)
-            stacks = _column(news.state_changes, STATE_CHANGES, "stack")
+            self._stacks.learn(additions.definitions, ids, add)
+            stacks = _column(additions.state_changes, STATE_CHANGES, "stack")
             stacks[:] = array("I", map(ids.stacks.get, stacks, itertools.repeat(0)))
-            changes += _of_process(news.state_changes, STATE_CHANGES, number)
-            usage += _of_process(news.usage, USAGE, number)
-            for native_id, thread_name in news.names.items():
+            changes += _of_process(additions.state_changes, STATE_CHANGES, number)
+            usage += _of_process(additions.usage, USAGE, number)
+            for native_id, thread_name in additions.names.items():
                 add(ThreadNameEvent(number, native_id, thread_name))
             figures = journal.start, journal.until, journal.rounds, journal.inherited_bytes
             add(SampledProcessEvent(number, journal.pid, *figures))

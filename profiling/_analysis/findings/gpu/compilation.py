@@ -29,13 +29,13 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
 
     once = np.ones(len(rows), bool)
     for line in np.unique(lines[compilers != NEVER]).tolist():
-        mine = lines == line
-        if durations[mine].sum() >= evidence.min_cost:
-            launches = _recompilations(evidence, rows[mine & (compilers != NEVER)])
+        on_line = lines == line
+        if durations[on_line].sum() >= evidence.min_cost:
+            launches = _recompilations(evidence, rows[on_line & (compilers != NEVER)])
             if launches >= REPEATED:
-                once &= ~mine
-                compiler = heaviest(compilers[mine], durations[mine])
-                yield _repeated(evidence, rows[mine], line, compiler, launches)
+                once &= ~on_line
+                compiler = heaviest(compilers[on_line], durations[on_line])
+                yield _repeated(evidence, rows[on_line], line, compiler, launches)
     if once.any():
         yield _start_up(evidence, rows[once], compilers[once])
 

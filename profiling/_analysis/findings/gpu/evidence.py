@@ -119,6 +119,7 @@ class GpuEvidence:
 
 def heaviest(keys: Ints, weights: Ints) -> int:
     """Return the key other than `NEVER` with the greatest sum of weights, if there is one."""
+    # Adding 1 puts `NEVER` in the first bin. The tiny term lets a key with no weight beat it.
     sums = np.bincount(keys + 1, weights + 1e-9, minlength=1)
     sums[0] = 0
     return int(sums.argmax()) - 1

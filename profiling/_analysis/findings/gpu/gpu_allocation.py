@@ -26,6 +26,7 @@ _EMPTIES_A_POOL = re.compile(r"empty_cache|free_all_blocks")
 def find(evidence: GpuEvidence) -> Iterator[Finding]:
     pieces, kinds, lines = evidence.pieces, evidence.calls["kind"], evidence.line_of_call
     frees = np.flatnonzero((kinds == FREE_CALL) & (lines != NEVER))
+    # Frees with no launch, memset or copy between them are one burst. Find the first of each.
     _, firsts = np.unique(np.cumsum(kinds <= COPY_CALL)[frees], return_index=True)
     if len(firsts) < REPEATED:
         return
@@ -33,7 +34,7 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     chosen &= (pieces.gaps != NEVER) & (pieces.calls >= frees[firsts[1]])
     if not chosen.any():
         return
-    # The GPU has run dry by the end of a free, so the rest of that gap is lost to it as well.
+    # A free waits until the GPU has no work left, so the rest of that gap is lost to it as well.
     whole_gaps = np.isin(pieces.gaps, pieces.gaps[chosen]) & (pieces.causes <= ALLOCATING)
     cost = evidence.time_of(np.flatnonzero(whole_gaps))
 

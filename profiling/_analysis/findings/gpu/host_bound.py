@@ -22,9 +22,8 @@ from stardial.profiling._loading.process import SourceLine, source_line
 
 KIND = "host_bound"
 
-_MOST = (
-    0.6  # A line is blamed for a group if it is on the stack for this share of the group's time.
-)
+# A line is blamed for a group if it is on the stack for this share of the group's time.
+_MOST = 0.6
 _ADVICE = (
     "Move that work to the GPU, do it once before the loop, or run it beside the GPU's work: in "
     "another thread or process, such as a DataLoader's workers."
@@ -77,9 +76,9 @@ def _times_in_the_users_code(evidence: GpuEvidence, rows: Ints) -> Ints:
     pieces, tasks = evidence.pieces, evidence.activity.tasks
     threads, times = evidence.calls["thread"][pieces.calls[rows]], pieces.durations[rows]
     for thread in np.intersect1d(threads, tasks.worker_threads).tolist():
-        mine = rows[threads == thread]
+        of_thread = rows[threads == thread]
         running = tasks.running_on(thread)
-        times[threads == thread] = running.within(pieces.starts[mine], pieces.ends[mine])
+        times[threads == thread] = running.within(pieces.starts[of_thread], pieces.ends[of_thread])
     return np.asarray(times)
 
 

@@ -43,10 +43,9 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     top = heaviest(lines, lengths)
     line = None if top == NEVER else evidence.process.lines[top]
     durations = evidence.operations["end"][operations] - evidence.operations["start"][operations]
-    source = (
-        "Most of that time is" if 2 * lengths[lines == top].sum() > lengths.sum() else "The most is"
-    )
-    where = f" {source} in launches by {place(line)}{quote(line)}" if line else ""
+    is_most = 2 * lengths[lines == top].sum() > lengths.sum()
+    part = "Most" if is_most else "The largest part"
+    where = f" {part} of that time is in launches by {place(line)}{quote(line)}" if line else ""
     text = (
         f"{evidence.describe_idle(lengths.sum())} because it ran kernels faster than the host "
         f"launched them: {count(len(gaps), 'kernel')} took a median of "

@@ -41,9 +41,8 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     savings = alone.clip(0) * (1 - blocks / multiprocessors) * _is_waited_for(evidence, long["end"])
     for name, chosen in split_by(long["name"], np.arange(len(long))):
         symbol, cost = evidence.process.kernel_names[name], savings[chosen].sum()
-        if (
-            cost < evidence.min_cost or "nccl" in symbol.lower()
-        ):  # NCCL's kernels wait for the network.
+        # NCCL's kernels wait for the network, so more blocks would not help them.
+        if cost < evidence.min_cost or "nccl" in symbol.lower():
             continue
         rows, durations = timeline.rows[places[chosen]], timeline.durations[places[chosen]]
         top = heaviest(evidence.activity.line_of_operation[rows], durations)
