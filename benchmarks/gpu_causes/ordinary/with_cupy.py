@@ -72,11 +72,11 @@ def pageable_copy_snapshots():
 
 
 def gpu_allocation_freed_pool():
-    points, centres = cp.random.rand(200_000, 16), cp.random.rand(16, 16)
+    points, centres = cp.random.rand(200_000, 16), cp.random.rand(256, 16)
 
     def assign(steps, tidy):
         for _ in range(steps):
-            ((points[:, None] - centres) ** 2).max(0).argmin(1)
+            cp.exp(points @ centres.T).argmax(1)
             if tidy:
                 cp.get_default_memory_pool().free_all_blocks()  # the cause
 

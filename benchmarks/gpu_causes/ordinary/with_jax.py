@@ -101,3 +101,29 @@ def compilation_jit_in_a_loop():
             general(x, heat)
 
     return slow, fixed
+
+
+def host_sync_blocking_each_step():
+    start, x = network(), jnp.asarray(normal(4096, 1024))
+
+    def fit(steps, careful):
+        weights = start
+        for _ in range(steps):
+            weights, loss = train(weights, x)
+            if careful:
+                loss.block_until_ready()  # the cause
+        jax.block_until_ready(weights)
+
+    return lambda steps: fit(steps, True), lambda steps: fit(steps, False)
+
+
+def pageable_copy_numpy_argument():
+    start, data = network(), normal(8192, 1024)
+
+    def fit(steps, x):
+        weights = start
+        for _ in range(steps):
+            weights, _ = train(weights, x)  # the cause
+        jax.block_until_ready(weights)
+
+    return lambda steps: fit(steps, data), lambda steps: fit(steps, jax.device_put(data))

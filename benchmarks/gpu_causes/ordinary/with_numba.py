@@ -82,3 +82,19 @@ def small_grid_mandelbrot():
             escape_times[blocks, 128](out)  # the cause
 
     return lambda steps: draw(steps, 32), lambda steps: draw(steps, 8192)
+
+
+def launch_bound_small_tiles():
+    image, out = (cuda.to_device(random.random((1024, 1024), np.float32)) for _ in range(2))
+    strips = [(image[n : n + 66], out[n : n + 66]) for n in range(0, 1024, 64)]
+
+    def slow(steps):
+        for _ in range(steps):
+            for source, target in strips:
+                blur[(64, 5), (16, 16)](source, target)  # the cause
+
+    def fixed(steps):
+        for _ in range(steps):
+            blur[(64, 64), (16, 16)](image, out)
+
+    return slow, fixed

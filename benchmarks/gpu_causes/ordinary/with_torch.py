@@ -156,3 +156,55 @@ def healthy_transformer():
                 loss.item()
 
     return program
+
+
+def host_bound_too_few_workers():
+    class Recordings(Dataset):
+        def __len__(self):
+            return 128
+
+        def __getitem__(self, n):
+            sound = np.random.default_rng(n).random((3, 64, 1024))
+            return np.log(abs(np.fft.rfft(sound))[..., :32]).astype(np.float32)
+
+    model = classifier()
+    options = {"persistent_workers": True, "multiprocessing_context": "fork"}
+    one, many = (DataLoader(Recordings(), 16, num_workers=n, **options) for n in (1, 8))
+
+    @torch.no_grad()
+    def predict(loader, epochs):
+        for _ in range(epochs):
+            for spectra in loader:  # the cause
+                model(spectra.to(DEVICE))
+
+    return lambda steps: predict(one, steps), lambda steps: predict(many, steps)
+
+
+def host_sync_masked_loss():
+    model, (x, y) = perceptron(1024, 12), examples(1024, 1024)
+
+    def slow(steps):
+        for _ in range(steps):
+            scores = model(x)
+            cross_entropy(scores[y > 0], y[y > 0]).backward()  # the cause
+
+    def fixed(steps):
+        for _ in range(steps):
+            scores = model(x)
+            cross_entropy(scores, y, ignore_index=0).backward()
+
+    return slow, fixed
+
+
+def launch_bound_one_example_at_a_time():
+    queries, keys = torch.randn(2, 200, 256, device=DEVICE)
+
+    def slow(steps):
+        for _ in range(steps):
+            torch.stack([(keys - query).norm(dim=1).argmin() for query in queries])  # the cause
+
+    def fixed(steps):
+        for _ in range(steps):
+            (keys - queries[:, None]).norm(dim=2).argmin(1)
+
+    return slow, fixed

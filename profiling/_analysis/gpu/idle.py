@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from stardial.profiling._analysis.gpu.activity import Activity
 from stardial.profiling._analysis.gpu.timeline import LAUNCH_LATENCY_NS, Timeline
+from stardial.profiling._analysis.gpu.waits import blocks_the_host, follows_a_wait, waiting_stacks
 from stardial.profiling._format import activity as stored
 from stardial.profiling._format.event_kind import NEVER
 from stardial.profiling._loading.arrays import Ints
@@ -32,6 +33,9 @@ LAUNCHING, SYNCHRONIZING, ALLOCATING, COMPILING, HOST_CODE, UNKNOWN = range(len(
 
 DISPATCH_NS: Final = 200_000
 """A longer time between two calls is not the cost of getting to the second."""
+WAKING_NS: Final = 500_000
+"""The most that JAX takes from the end of a kernel to the copy of its result."""
+_SAMPLE_REACH_NS = 5_000_000  # the usual time between samples
 
 _CAUSE_OF_CALL = {
     stored.LAUNCH_CALL: LAUNCHING,
@@ -90,25 +94,20 @@ def explain(timeline: Timeline) -> IdlePieces:
     queued = IdlePieces(launched, ends, causes, numbers, launches, in_call, no_stacks)
     parts = [queued.select(launched < ends)]
 
-    cause_of_call = _causes_of_calls(activity)
+    cause_of_call, after_wait = _causes_of_calls(activity), follows_a_wait(activity)
     waiting = np.flatnonzero(starts < launched)
     threads = activity.calls["thread"][launches[waiting]]
     for thread in np.unique(threads).tolist():
         mine = waiting[threads == thread]
         pieces = _cut_at_calls(activity, thread, starts[mine], launched[mine], numbers[mine])
-        long = pieces.durations > DISPATCH_NS
-        pieces.causes = np.where(pieces.in_call, cause_of_call[pieces.calls], pieces.causes)
+        waking = after_wait[pieces.calls] & (pieces.durations <= WAKING_NS)
+        long = (pieces.durations > DISPATCH_NS) & ~waking
+        of_call = pieces.in_call | waking
+        pieces.causes = np.where(of_call, cause_of_call[pieces.calls], pieces.causes)
         parts.append(pieces.select(~long))
         parts.append(_explain_long(activity, thread, pieces.select(long)))
     columns = zip(*(attrs.astuple(part, recurse=False) for part in parts), strict=True)
     return IdlePieces(*map(np.concatenate, columns))
-
-
-def blocks_the_host(activity: Activity) -> NDArray[np.bool_]:
-    """Tell for each call whether it waits for the GPU. A copy does, unless its memory is pinned."""
-    operations, kinds = activity.operations, activity.calls["kind"]
-    pageable = np.append(operations["host_memory"] == stored.PAGEABLE, False)
-    return np.asarray((kinds == stored.SYNC_CALL) | pageable[activity.operation_of_call])
 
 
 def _causes_of_calls(activity: Activity) -> NDArray[np.int8]:
@@ -164,6 +163,7 @@ def _explain_long(activity: Activity, thread: int, pieces: IdlePieces) -> IdlePi
     )
     pieces.causes[~pieces.in_call] = HOST_CODE
     pieces.causes[starting | (compiling & ~pieces.in_call)] = COMPILING
+    pieces.causes[waiting_stacks(activity)[stacks]] = SYNCHRONIZING
     return pieces
 
 
@@ -173,6 +173,8 @@ def _cut_at_samples(activity: Activity, thread: int, pieces: IdlePieces) -> Idle
     if not len(samples):
         return pieces
     times = samples["time"]
+    # Sampling begins when CUDA starts, so the first sample says nothing of the time before it.
+    pieces = _cut_at(pieces, times[0] - _SAMPLE_REACH_NS)
     first, last = np.searchsorted(times, pieces.starts), np.searchsorted(times, pieces.ends)
     counts = np.where(pieces.in_call, 0, last - first)
     owner, sample = _expand(first, np.maximum(counts, 1))
@@ -182,6 +184,13 @@ def _cut_at_samples(activity: Activity, thread: int, pieces: IdlePieces) -> Idle
     cut.starts = np.where(sampled & (sample > first[owner]), halfway[sample], cut.starts)
     cut.ends = np.where(sampled & (sample < last[owner] - 1), halfway[sample + 1], cut.ends)
     cut.sampled_stacks = np.where(sampled, samples["stack"][sample], 0).astype(np.int32)
+    return cut
+
+
+def _cut_at(pieces: IdlePieces, instant: int) -> IdlePieces:
+    across = np.flatnonzero((pieces.starts < instant) & (instant < pieces.ends))
+    cut = pieces.select(np.r_[np.arange(len(pieces.starts)), across])
+    cut.ends[across] = cut.starts[len(pieces.starts) :] = instant
     return cut
 
 

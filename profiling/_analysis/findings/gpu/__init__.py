@@ -1,5 +1,5 @@
 """The rules that look at what one GPU did. Each module is named for its finding.
 
 They work for any program, with or without a runtime. Evidence that several rules need is in
-`evidence.py`. No rule imports another.
+`evidence.py` and `repeated_waits.py`. No rule imports another.
 """

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import split_by
 from stardial.profiling._analysis.findings.finding import Finding
-from stardial.profiling._analysis.gpu import idle
+from stardial.profiling._analysis.gpu import idle, waits
 from stardial.profiling._analysis.gpu.timeline import Timeline
 from stardial.profiling._analysis.threads.purposes import Code, code_of
 from stardial.profiling._base.text import duration, share
@@ -61,7 +61,7 @@ class GpuEvidence:
 
     @cached_property
     def blocks_the_host(self) -> NDArray[np.bool_]:
-        return idle.blocks_the_host(self.activity)
+        return waits.blocks_the_host(self.activity)
 
     @cached_property
     def large_copies(self) -> dict[int, Ints]:

@@ -5,7 +5,7 @@ where its time went, also for its stretches that were too short to get a sample 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.gpu.evidence import REPEATED, GpuEvidence
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._analysis.gpu.idle import HOST_CODE
-from stardial.profiling._base.text import count
+from stardial.profiling._base.text import count, share
 from stardial.profiling._format.activity import STARDIAL_CODE, USER_CODE
 from stardial.profiling._format.event_kind import NEVER
+from stardial.profiling._format.events.process.frame import FrameEvent
 from stardial.profiling._loading.arrays import Ints
 from stardial.profiling._loading.process import SourceLine, source_line
 
@@ -28,6 +29,12 @@ _ADVICE = (
     "Move that work to the GPU, do it once before the loop, or run it beside the GPU's work: in "
     "another thread or process, such as a DataLoader's workers."
 )
+_ADVICE_FOR_WORKERS = (
+    "It waited for a DataLoader's workers. Raise num_workers, and pass persistent_workers=True so "
+    "that they are started only once."
+)
+_WAITING_FOR_WORKERS = "torch/utils/data/dataloader.py", "_try_get_data"
+_MIN_SHARE_OF_LINE = 0.05
 _ADVICE_FOR_SET_UP = "It is not in a loop, so it matters less in a longer run. Make it faster."
 
 
@@ -56,12 +63,15 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
         pauses = len(np.unique(pieces.gaps[group]))
         if sampled:
             what = f"while the host was in {place(line)}{quote(line)}"
+            what += _other_lines(evidence, group, line)
         else:
             what = (
                 f"while the host ran other code before {place(line)}{quote(line)} No samples of "
                 "the stack say which code; `stardial run` takes them."
             )
         advice = _ADVICE if pauses >= REPEATED else _ADVICE_FOR_SET_UP
+        if pauses >= REPEATED and _waits_for_workers(evidence, group):
+            advice = _ADVICE_FOR_WORKERS
         text = f"{evidence.describe_idle(cost)}, in {count(pauses, 'pause')}, {what} {advice}"
         yield evidence.finding(
             KIND, cost, line, evidence.stretch_of(group), text, "That would save up to"
@@ -107,10 +117,53 @@ def _blame(
         depth, line = max(callers, key=lambda caller: caller[0])
         next_stack = process.stacks[evidence.calls["stack"][pieces.calls[group[0]]]]
         if line in innermost or line not in map(source_line, next_stack):
-            yield (line, True), on_stack[depth, line] / whole
+            # The other lines of the same function belong to the same piece of work.
+            time = sum(
+                t for (d, other), t in on_stack.items() if d == depth and _beside(line, other)
+            )
+            yield (line, True), time / whole
             return
     for line, time in innermost.items():
         yield (line, True), time / whole
+
+
+def _beside(line: SourceLine, other: SourceLine) -> bool:
+    return (line.file, line.function) == (other.file, other.function)
+
+
+def _sampled_times(evidence: GpuEvidence, group: Ints) -> list[tuple[Sequence[FrameEvent], int]]:
+    stacks = evidence.pieces.sampled_stacks
+    return [
+        (evidence.process.stacks[stack], evidence.time_of(rows))
+        for stack, rows in split_by(stacks, group[stacks[group] > 0])
+    ]
+
+
+def _other_lines(evidence: GpuEvidence, group: Ints, line: SourceLine) -> str:
+    """Name the lines beside `line` whose time is part of its finding, if there are any."""
+    sampled = _sampled_times(evidence, group)
+    times: Counter[SourceLine] = Counter()
+    for frames, time in sampled:
+        times.update(dict.fromkeys({source_line(f) for f in frames if f.owner == USER_CODE}, time))
+    whole = sum(time for _, time in sampled)
+    others = [
+        f"{place(other)} ({share(time, whole)})"
+        for other, time in times.most_common()
+        if other != line and _beside(line, other) and time >= _MIN_SHARE_OF_LINE * whole
+    ]
+    is_main = times[line] >= _MOST * whole
+    return f" That includes {', '.join(others[:3])}." if others and is_main else ""
+
+
+def _waits_for_workers(evidence: GpuEvidence, group: Ints) -> bool:
+    file, function = _WAITING_FOR_WORKERS
+    sampled = _sampled_times(evidence, group)
+    waiting = sum(
+        time
+        for frames, time in sampled
+        if any(frame.function == function and frame.file.endswith(file) for frame in frames)
+    )
+    return 2 * waiting > sum(time for _, time in sampled)
 
 
 def _waits_for_the_runtime(evidence: GpuEvidence, stack: int) -> bool:

@@ -15,20 +15,17 @@ from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.gpu.evidence import (
     QUEUED_GAP_NS,
-    REPEATED,
     GpuEvidence,
     heaviest,
 )
+from stardial.profiling._analysis.findings.gpu.repeated_waits import repeated_waits
 from stardial.profiling._analysis.findings.wording import place, quote
-from stardial.profiling._analysis.gpu.idle import DISPATCH_NS
 from stardial.profiling._base.text import count
 from stardial.profiling._format.activity import DOWNLOAD, UPLOAD
 from stardial.profiling._format.event_kind import NEVER
-from stardial.profiling._loading.arrays import Ints
 
 KIND = "host_sync"
 
-_WAITS_TOGETHER = 32
 _MIN_SHARE_OF_WAITS = 0.05  # A line that waits more rarely than this is not in the same loop.
 _ADVICE = {
     DOWNLOAD: (
@@ -44,15 +41,14 @@ _ADVICE = {
 
 
 def find(evidence: GpuEvidence) -> Iterator[Finding]:
-    starts, ends, lines, copies = _waits(evidence)
+    starts, ends, lines, copies = waits = repeated_waits(evidence)
     if not len(starts):
         return
-    firsts = np.arange(0, len(starts), _WAITS_TOGETHER)
-    edges = np.maximum.accumulate(np.r_[starts[firsts], ends[-1]])
+    edges, waiting = waits.phases(ends - starts)
     gaps = evidence.idle
     avoidable = Spans(np.minimum(gaps.starts + QUEUED_GAP_NS, gaps.ends), gaps.ends)
     idle = avoidable.within(edges[:-1], edges[1:])
-    cost = np.minimum(idle, np.add.reduceat(ends - starts, firsts)).sum()
+    cost = np.minimum(idle, waiting).sum()
 
     top = heaviest(lines, ends - starts)
     line = evidence.process.lines[top]
@@ -67,29 +63,3 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
         f"while it waits. {advice}{also if others else ''}"
     )
     yield evidence.finding(KIND, cost, line, (int(edges[0]), int(edges[-1])), text)
-
-
-def _waits(evidence: GpuEvidence) -> tuple[Ints, Ints, Ints, Ints]:
-    """Return the start, end, line and kind of copy (or `NEVER`) of each wait in a loop.
-
-    Reading a value is a copy and then a synchronisation, which are one wait. That wait includes
-    the library's time in getting to the copy.
-    """
-    calls, lines = evidence.calls, evidence.line_of_call
-    kinds = np.append(evidence.operations["kind"].astype(np.int8), np.int8(NEVER))
-    copies = kinds[evidence.activity.operation_of_call]
-    copies[~np.isin(copies, (UPLOAD, DOWNLOAD))] = NEVER
-    usable = (lines != NEVER) & ~np.isin(lines, list(evidence.large_copies))
-    waits = evidence.blocks_the_host & usable
-    same_line = (lines[:-1] == lines[1:]) & (calls["thread"][:-1] == calls["thread"][1:])
-    # A copy through pinned memory returns at once, and the wait is in the call after it.
-    waits[:-1] |= (copies[:-1] != NEVER) & waits[1:] & same_line
-    continues = np.r_[False, waits[:-1] & same_line & (copies[1:] == NEVER)] & waits
-    first = np.flatnonzero(waits & ~continues)
-    last = np.flatnonzero(waits & ~np.r_[continues[1:], False])
-
-    before = calls["start"][first] - calls["end"][np.maximum(first - 1, 0)]
-    starts = calls["start"][first] - np.where((before > 0) & (before <= DISPATCH_NS), before, 0)
-    repeated = np.bincount(lines[first], minlength=1)[lines[first]] >= REPEATED
-    first, last = first[repeated], last[repeated]
-    return starts[repeated], calls["end"][last], lines[first], copies[first].astype(np.int64)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import median
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.gpu.evidence import (
@@ -11,6 +12,7 @@ from stardial.profiling._analysis.findings.gpu.evidence import (
     GpuEvidence,
     heaviest,
 )
+from stardial.profiling._analysis.findings.gpu.repeated_waits import repeated_waits
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._analysis.gpu.idle import LAUNCHING
 from stardial.profiling._analysis.repetition import repetition
@@ -22,6 +24,8 @@ from stardial.profiling._loading.arrays import Ints
 KIND = "launch_bound"
 
 _MIN_GAPS = 20
+_RECORDING_NS = 1_500
+"""The least that recording was seen to add to a launch. The program does not usually pay that."""
 
 
 def find(evidence: GpuEvidence) -> Iterator[Finding]:
@@ -29,7 +33,11 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     (starts, ends), following = evidence.timeline.gaps
     # Only gaps with no other cause count. After a wait for the GPU, the next launch always finds
     # it idle, and that is the fault of the wait.
-    only_launching = ~np.isin(evidence.operations["kind"][following], (UPLOAD, DOWNLOAD))
+    large = [np.zeros(0, np.int64), *evidence.large_copies.values()]
+    is_copy = np.isin(evidence.operations["kind"][following], (UPLOAD, DOWNLOAD))
+    is_other_rules = activity.is_stardials_operation[following]
+    is_other_rules |= np.isin(following, np.concatenate(large))
+    only_launching = ~(is_copy & is_other_rules)
     only_launching[pieces.gaps[(pieces.causes != LAUNCHING) & (pieces.gaps != NEVER)]] = False
     # If the host had launched the operation well before the gap began, it was not holding it up.
     calls = activity.call_of_operation[following]
@@ -48,11 +56,11 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     where = f" {part} of that time is in launches by {place(line)}{quote(line)}" if line else ""
     text = (
         f"{evidence.describe_idle(lengths.sum())} because it ran kernels faster than the host "
-        f"launched them: {count(len(gaps), 'kernel')} took a median of "
+        f"launched them: {count(len(gaps), 'operation')} took a median of "
         f"{duration(median(durations))} each, after a wait of {duration(median(lengths))}.{where} "
         + _advice(evidence, calls[gaps], lengths)
     )
-    cost = lengths.sum() - QUEUED_GAP_NS * len(gaps)
+    cost = _saving(evidence, starts[gaps], ends[gaps])
     yield evidence.finding(KIND, cost, line, (starts[gaps[0]], ends[gaps[-1]]), text)
 
 
@@ -74,3 +82,17 @@ def _advice(evidence: GpuEvidence, calls: Ints, waits: Ints) -> str:
                     "kernel more data, or fuse the kernels."
                 )
     return "Give each kernel more data, fuse the kernels, or replay them as a CUDA graph."
+
+
+def _saving(evidence: GpuEvidence, starts: Ints, ends: Ints) -> int:
+    """Return the time of these gaps that is the launches' own fault.
+
+    A host that waits for a kernel could have launched the next ones meanwhile, so that much of the
+    gaps is the fault of the wait.
+    """
+    gaps = Spans(np.minimum(starts + QUEUED_GAP_NS + _RECORDING_NS, ends), ends)
+    waits = repeated_waits(evidence)
+    if not len(waits.starts):
+        return gaps.total
+    edges, hidden = waits.phases(evidence.timeline.kernels.within(waits.starts, waits.ends))
+    return gaps.total - int(np.minimum(gaps.within(edges[:-1], edges[1:]), hidden).sum())
