@@ -70,7 +70,7 @@ class AccessCheck:
             raise
         finally:
             changed = [_contents(copy) != old for copy, old in zip(copies, before, strict=True)]
-            self._refuse([each for each, yes in zip(dense, changed, strict=True) if yes])
+            self._refuse([each for each, differs in zip(dense, changed, strict=True) if differs])
 
     def _on_gpu(self, /, *args: Any, **kwargs: Any) -> Any:
         assert self._cuda is not None

@@ -22,7 +22,7 @@ Where: TypeAlias = Literal["cpu", "cuda", "any"]
 # The kinds of body, as bits.
 CPU: Final = 1
 CUDA_KINDS: Final[dict[Arrays, int]] = {"numba": 2, "cupy": 4, "torch": 8, "jax": 16}
-_KINDS_BY_WHERE = {"cpu": CPU, "cuda": 30, "any": 31}
+_KINDS_BY_WHERE = {"cpu": CPU, "cuda": 0b11110, "any": 0b11111}
 _ON_CPU_TOO = "torch", "jax"
 
 

@@ -43,7 +43,8 @@ class _TaskFuture(Future[T]):
                 raise error
             return super().result()
         finally:
-            self = error = None  # type: ignore[assignment]  # or the traceback would make a cycle
+            # Otherwise the error's traceback would keep them in a reference cycle.
+            self = error = None  # type: ignore[assignment]
 
     def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
         context = contextvars.copy_context()

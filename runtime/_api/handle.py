@@ -85,8 +85,9 @@ class Handle:
         return self._slice(selection) if selection else self
 
     def acquire(self, mode: Mode = RW, timeout: float | None = None) -> AbstractContextManager[Any]:
-        """Give a `with` block the host array. The block is ordered with the tasks as if it were
-        one.
+        """Give a `with` block the host array.
+
+        The block is ordered with the tasks as if it were one of them.
         """
         if not isinstance(mode, Mode) or mode not in (R, W, RW):
             raise TypeError(f"acquire() takes sd.R, sd.W or sd.RW, not {mode!r}")

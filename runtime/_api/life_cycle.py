@@ -51,7 +51,7 @@ class LifeCycle:
             try:
                 raise error
             finally:
-                del error, failed  # or the traceback would keep them in a cycle
+                del error, failed  # Otherwise the traceback would keep them in a reference cycle.
 
     def close_and_log(self, cancel_pending: bool) -> None:
         try:

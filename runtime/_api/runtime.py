@@ -154,6 +154,7 @@ class Runtime:
         order: Order = "C",
     ) -> Handle:
         """Return a handle to a new array. Its contents are arbitrary, and not copied, until set."""
+        # The small array makes NumPy check `order`, and its flags show what that means.
         like, layout = without_memory(shape, dtype), np.empty((2, 2), bool, order)
         if like.nbytes < _SMALLEST_TEMPORARY:
             handle = self._new_handle(NumpyInterface(np.empty(shape, dtype, order)), name)
@@ -198,11 +199,11 @@ class Runtime:
         With `progress`, a long wait shows a bar on stderr, if that is a terminal.
         """
         graph = self._graph
-        over = graph.numbered - graph.unfinished() if progress else 0
+        ended_before = graph.numbered - graph.unfinished() if progress else 0
         with ProgressBar("tasks", progress) as bar:
 
             def tick() -> None:
-                total = graph.numbered - over
+                total = graph.numbered - ended_before
                 bar.update(max(0, total - graph.unfinished()), total)
 
             self._engine.waits.until_idle("all tasks", tick if progress else None)
@@ -217,8 +218,8 @@ class Runtime:
         was_running = not self._components.stopped
         self._life_cycle.close(cancel_pending)
         self._life_cycle.raise_first_failure()
-        if was_running and (trouble := self._graph.broken or self._store.loss):
-            raise trouble
+        if was_running and (error := self._graph.broken or self._store.loss):
+            raise error
 
     def __enter__(self) -> Self:
         return self

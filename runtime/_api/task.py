@@ -84,7 +84,7 @@ class Task(Generic[T]):
             try:
                 raise error
             finally:
-                del self, error  # or the traceback would keep them in a cycle
+                del self, error  # Otherwise the traceback would keep them in a reference cycle.
         self._retrieved = True  # it is otherwise unset, to save time in `__init__`
         if self._as_data is not None:
             self._as_data.retrieve(
@@ -106,8 +106,9 @@ class Task(Generic[T]):
         return job.error
 
     def __await__(self) -> Generator[Any, None, T]:
-        """Wait in asyncio, as `result` does. Cancelling the wait cancels the task if it has not
-        started.
+        """Wait in asyncio, as `result` does.
+
+        Cancelling the wait cancels the task if it has not started.
         """
         if not self._job.done:
             import asyncio  # the caller has already imported it, and `import stardial` should not

@@ -23,7 +23,8 @@ from stardial.profiling._base.interrupts import retry_until_complete, sleep_inte
 from stardial.profiling._format.states import CALLBACK, OVERHEAD
 
 _log = logging.getLogger("stardial")
-_CALLED: Callable[[], object] = bool  # replaces a callback that has begun, so it runs only once
+# This does nothing. It replaces a callback that has begun, so that the callback runs only once.
+_CALLED: Callable[[], object] = bool
 
 
 class Dispatcher:

@@ -72,8 +72,8 @@ class Groups:
             self._close(self._closing)
         for group in _groups_around(data) if self.open else ():
             # Reductions with one ufunc may overlap, since their folds can come in any order.
-            goes_on = mode.ufunc is not None or group.data.extent() == data.extent()
-            if group in self.open and (group.mode is not mode or not goes_on):
+            may_join = mode.ufunc is not None or group.data.extent() == data.extent()
+            if group in self.open and (group.mode is not mode or not may_join):
                 self._close(group)
 
     def close_all(self) -> None:

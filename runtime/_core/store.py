@@ -158,8 +158,9 @@ class Store:
         return slices.new_slice(owner, selection)
 
     def lends(self, interface: DataInterface) -> bool:
-        """Return whether the calling thread is in a body or an `acquire` block that has this
-        memory. It may then use the memory as it likes, even in another runtime.
+        """Return whether the calling thread is in a body or `acquire` block that has this memory.
+
+        It may then use the memory as it likes, even in another runtime.
         """
         with self._graph.locked():
             return self._lends(interface)
@@ -288,8 +289,9 @@ class Store:
             self._graph.atomically(step)
 
     def stop(self) -> None:
-        """Stop the maintenance thread and copy all data to the host. The graph must be closed and
-        idle, and the caller inside a `reentrancy_guard`.
+        """Stop the maintenance thread and copy all data to the host.
+
+        The graph must be closed and idle, and the caller inside a `reentrancy_guard`.
         """
         self.maintenance.stop()
         with self._graph.lock:

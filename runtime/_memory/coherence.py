@@ -95,8 +95,9 @@ def update_the_programs_array(data: Data) -> None:
 
 
 def remove_from_devices(data: Data, discard: bool = False, to_host: bool = False) -> None:
-    """Copy the data to its home or `to_host`, unless `discard`. Free its device copies even if
-    that fails.
+    """Copy the data to its home or `to_host`, unless `discard`, and free its device copies.
+
+    They are freed even if the copy fails.
     """
     with data.lock:
         try:
@@ -250,7 +251,7 @@ def forget_copy(data: Data, memory: MemoryNode, evicted: bool) -> None:
     def without(bits: int) -> int:
         if not bits & bit:
             return bits
-        if not bits & ~bit & (LOST - 1):
+        if not bits & ~bit & (LOST - 1):  # No other node has a valid copy.
             return LOST if data.lost else 0
         return bits & ~bit | (bit << EVICTED_SHIFT if evicted else 0)
 

@@ -109,7 +109,7 @@ class Replica:
         self.users = users
         """The number of running jobs that use it. While there are any, it cannot be evicted."""
         self.views: dict[object, Any] = {}
-        self.is_captured: Callable[[], object] = bool
+        self.is_captured: Callable[[], object] = bool  # `bool()` is False.
         """Returns whether a CUDA graph has its address. It then stays even while it is stale."""
 
 

@@ -383,7 +383,7 @@ class DeviceMemory(MemoryNode):
             if self in victim.replicas:
                 if victim.regions is not None:
                     for box, bits in victim.regions.pieces(victim.extent()):
-                        if bits & (LOST - 1) == self.bit:
+                        if bits & (LOST - 1) == self.bit:  # This is the only valid copy.
                             coherence.copy_box_to_host(victim, box, eviction=True)
                 elif victim.valid == self.bit:
                     copy_to_host(victim, eviction=True)

@@ -26,6 +26,7 @@ from stardial._memory.interfaces.arrays import (
 from stardial._memory.interfaces.base import DataInterface
 from stardial.workers._device import FOLDS, Array, Order
 
+# A GPU can fold booleans, integers, and real and complex numbers of single or double precision.
 _ON_DEVICE = {np.dtype(code) for code in "?bhilBHILfdFD"}
 
 

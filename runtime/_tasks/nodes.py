@@ -74,7 +74,7 @@ class TrackedData(Data):
         self.owner: TrackedData | None = None
         """For a slice, the same as `parent`."""
         self.slicing: Slicing | None = None
-        """Is shared by an array and its slices, and replaces `writer`, `readers` and `history`."""
+        """An array and its slices share it, in place of `writer`, `readers` and `history`."""
         self.group: Group | None = None
         """The open group of `COMMUTE` or `REDUX` tasks on it, unless it has `slicing`."""
         self.holder: Callable[[], object] | None = None
@@ -320,7 +320,8 @@ class InternalTask(Step):
     """A step of the runtime's own.
 
     If `is_slow()` is true when it becomes ready, it runs on the maintenance thread. Otherwise it
-    runs at once, under the graph's lock.
+    runs at once, under the graph's lock. A step that is never slow is given `bool`, since `bool()`
+    is False.
     """
 
     def __init__(

@@ -16,6 +16,7 @@ class WaitQueue:
     def __init__(self) -> None:
         self._items: deque[Any] = deque()
         self._no_news = threading.Lock()
+        """The reader sleeps by acquiring it, and `put` wakes the reader by releasing it."""
 
     def put(self, item: Any) -> None:
         self._items.append(item)

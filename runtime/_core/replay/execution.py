@@ -42,6 +42,7 @@ class Execution:
         """The number of the step with which it begins."""
         self.submitted = 0
         self._reserved = min(passes * len(plan.tasks) + 64, _MAX_RESERVED)
+        """How many task numbers are set aside for its steps. Any further step takes a new one."""
         self._used = 0
 
     def submit(self, caller: Any) -> None:

@@ -121,7 +121,8 @@ class LoopReplay(Execution):
         if not (self._is_open or program.is_clean):
             program.clean()
         meter = LoopMeter(worker, program.names, self._for_trace)
-        failure = np.array([-1, 0, 0, 0], np.int64)  # the structure `Failure` of loop.c
+        # This is loop.c's `Failure`: the task, its passes left, Numba's status and the exception.
+        failure = np.array([-1, 0, 0, 0], np.int64)
         native = program.native
         self._arrive(1 << worker)
         try:

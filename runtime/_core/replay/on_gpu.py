@@ -125,7 +125,8 @@ class GpuProgram:
 
 def _distance(tasks: Sequence[Captured], memory: DeviceMemory, ncpu: int) -> tuple[int, int]:
     """Return the number of tasks that a GPU cannot run, and the bytes that it lacks for them."""
-    refused = sum(not task.submission.mask >> ncpu + memory.node - 1 & 1 for task in tasks)
+    # A mask has a bit for each worker. The GPUs' workers follow the CPUs', in order of node.
+    refused = sum(not (task.submission.mask >> (ncpu + memory.node - 1)) & 1 for task in tasks)
     used = {data for task in tasks for data in task.accesses}
     return refused, sum(coherence.missing_bytes(data, memory.bit) for data in used)
 
