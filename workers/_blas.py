@@ -74,6 +74,7 @@ def _limit_all() -> None:
             _limited[library.filepath] = library, library.num_threads
             _set_threads(library, 1)
     for library, _ in _limited.values():
+        # Unless a BLAS uses pthreads, its limit may be per thread, so each worker sets it again.
         if getattr(library, "threading_layer", None) != "pthreads":
             _set_threads(library, 1)
 

@@ -43,7 +43,7 @@ class Window(NamedTuple):
     block: Block
     offset: int
     strides: tuple[int, ...]
-    """In bytes, as is the offset. None is negative."""
+    """They are in bytes, as is the offset, and are never negative."""
 
 
 def as_window(block: Block, like: Array, order: Order) -> Window:

@@ -100,8 +100,8 @@ class Gpu:
             return 0
         attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         with current(self._context):
-            unknown, index = cu.cuPointerGetAttribute(attribute, address)
-        return None if unknown or index != self._index else address
+            failed, index = cu.cuPointerGetAttribute(attribute, address)
+        return None if failed or index != self._index else address
 
     def await_all_work(self) -> None:
         with current(self._context), no_capture:

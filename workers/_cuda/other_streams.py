@@ -45,11 +45,11 @@ def stream_for_per_thread_defaults() -> Any:
 
 
 no_capture = threading.RLock()
-"""Is held during a capture, and around calls on a whole context, which are errors meanwhile."""
+"""A capture holds this lock. So does a call on a whole context, which is an error during one."""
 
 
 class Watcher(Protocol):
-    """Is told before a body uses a stream, or exports an array to another library."""
+    """Its methods are called before a body uses a stream, or exports an array to a library."""
 
     def note_stream(self, handle: int) -> None: ...
     def note_use(self) -> None: ...

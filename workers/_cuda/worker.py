@@ -242,8 +242,8 @@ class CudaWorker(WorkerThread[J]):
             return
         # The sentinel runs until the compute stream is done, so that stream cannot wait for it.
         launch.watched, receipt = False, self._watch.after_body()
-        went_on_unwatched = other_streams.wait()
-        if not went_on_unwatched:
+        outlasted_the_sentinel = other_streams.wait()
+        if not outlasted_the_sentinel:
             launch.receipt = receipt
 
     def _defer_callbacks(self, jobs: Sequence[J]) -> None:

@@ -121,9 +121,9 @@ class KernelHook(Hook):
             return None
         number = self._tasks[codelet]
         self._tasks[codelet] += 1
-        both = bool(period and asked & COUNTED)
+        uses_both_probes = bool(period and asked & COUNTED)
         due = math.floor(number * self._share) > math.floor((number - 1) * self._share)
-        if not (due or (both and number == 1)):
+        if not (due or (uses_both_probes and number == 1)):
             return None
         counting, period = self._alternation.choose(codelet, bool(asked & COUNTED), period)
         return self._always._replace(metrics=asked if counting else asked - COUNTED, period=period)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 _SYMBOL, _TEXT, _FRAME, _STACK = range(4)
 _HEADER = struct.Struct("III")
+# A text's first byte gives the width of its characters.
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
 

@@ -38,7 +38,7 @@ def recorded() -> tuple[dict[int, str], dict[int, int]]:
         name = _VARIANT.sub("", variant)
         for kind, pattern in patterns.items():
             if pattern.fullmatch(name):
-                names[function], flags[function] = name, kind + 1
+                names[function], flags[function] = name, kind + 1  # 0 means "not recorded".
                 if kind == activity.LAUNCH_CALL:
                     flags[function] |= _native.LAUNCHES
                 if _UPLOADS.fullmatch(variant):

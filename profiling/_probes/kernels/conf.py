@@ -126,4 +126,5 @@ def _switch(key: str, text: str) -> bool:
     return value
 
 
+# A key's parser is chosen by the type of its default value.
 _PARSERS: dict[type, Callable[[str, str], Any]] = {type(None): _path, int: _seconds, bool: _switch}

@@ -161,6 +161,7 @@ class Hardware:
             *self._samplers.values(),
         ]
         self._counters, self._samplers = {}, {}
+        # A forked child must leave its parent's probes alone.
         for close in (self.detach, *(c.close for c in closers)) if self._pid == os.getpid() else ():
             with contextlib.suppress(Exception):  # the process is ending
                 close()

@@ -27,7 +27,7 @@ class LiveControl:
         self.metrics: frozenset[str] = frozenset()
         """The metrics that the runtime file currently requests."""
         self.unmeasured = UnmeasuredInstructions()
-        """Whoever skips a launch notes it here. The estimate is written out at each poll."""
+        """Skipped launches are noted here. The estimate is written out at each poll."""
         self._conf = settings
         self._warn_once = warn_once
         self._log = logging.Logger("stardial", logging.DEBUG if settings.verbose else logging.INFO)

@@ -21,13 +21,13 @@ def of_launch(handle: int, threads: int, shared_memory: int) -> tuple[float, str
     warps, max_warps = -(-threads // _WARP), sm_limit("MAX_THREADS") // _WARP
     registers = check(cu.cuFuncGetAttribute(_NUM_REGS, function))
     units = max(1, -(-registers * _WARP // _REGISTER_UNIT))
-    by_registers = sm_limit("MAX_REGISTERS") // _REGISTER_FILES // (units * _REGISTER_UNIT)
+    warps_per_file = sm_limit("MAX_REGISTERS") // _REGISTER_FILES // (units * _REGISTER_UNIT)
     warps_with_one_more_block = (blocks + 1) * warps
     limits = {
         "none": blocks * warps == max_warps,
         "block size": warps_with_one_more_block > max_warps,
         "blocks per SM": blocks == sm_limit("MAX_BLOCKS"),
-        "registers": warps_with_one_more_block > by_registers * _REGISTER_FILES,
+        "registers": warps_with_one_more_block > warps_per_file * _REGISTER_FILES,
         "shared memory": True,
     }
     return blocks * warps / max_warps, next(name for name, reached in limits.items() if reached)

@@ -82,9 +82,9 @@ class SassMetrics:
     def _flush(self, context: int, records: int, instances: int) -> dict[str, int]:
         values = np.zeros((records, instances, 2), np.uint64)  # pairs of metric id and value
         data = (kernel_structures.MetricData * records)()
-        for record, address in zip(data, range(0, values.nbytes, values.strides[0]), strict=True):
+        for record, offset in zip(data, range(0, values.nbytes, values.strides[0]), strict=True):
             record.structSize = ctypes.sizeof(record)
-            record.pInstanceValues = values.ctypes.data + address
+            record.pInstanceValues = values.ctypes.data + offset
         cupti.call_with(
             "SassMetricsFlushData",
             kernel_structures.Flush,

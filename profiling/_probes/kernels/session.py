@@ -53,7 +53,7 @@ class _Measurement:
     counting: bool
     period: int | None
     began: int | None = None
-    """When the launch was let go, if it runs alone."""
+    """When the driver was allowed to start the launch, if it runs alone."""
     error: Exception | None = None
 
 
@@ -73,8 +73,7 @@ class Session:
         self._paused_until = 0.0
 
     def hold(self, context: int | None, counting: bool) -> None:
-        """Keep CUPTI attached until `release` is called. Raises `ProbeUnavailable` if it cannot
-        work.
+        """Keep CUPTI attached until `release` is called, or raise `ProbeUnavailable`.
 
         If a context is given, the probes are set up in it now, so that a failure shows at once.
         """
@@ -91,9 +90,7 @@ class Session:
             raise
 
     def release(self) -> None:
-        """Undo one `hold`. The last release detaches from CUPTI, so that other profilers can
-        attach.
-        """
+        """Undo one `hold`. The last one detaches from CUPTI, so that other profilers can attach."""
         with self._lock, WarnOnce().catching("the end of CUPTI's work"):
             self._users -= 1
             if not self._users:

@@ -116,9 +116,9 @@ static bool pause_for(int64_t nanoseconds) {
     pthread_mutex_lock(&pause_lock);
     while (!stopping && !pthread_cond_timedwait(&pause_ended, &pause_lock, &until))
         ;
-    bool goes_on = !stopping;
+    bool keeps_running = !stopping;
     pthread_mutex_unlock(&pause_lock);
-    return goes_on;
+    return keeps_running;
 }
 
 static void *run(void *unused) {
@@ -168,7 +168,8 @@ static void *run(void *unused) {
                        usage.library_cpu - logged.library_cpu >= NOTABLE_CPU_NS ||
                        usage.python_cpu_ms - logged.python_cpu_ms >= NOTABLE_PYTHON_CPU_MS;
         logged = notable ? usage : logged;
-        cost += (spent - own_cpu - cost) / 32; /* smoothed: a sandbox's clock moves in big steps */
+        /* The cost of a round is smoothed, because a sandbox's CPU clock moves in big steps. */
+        cost += (spent - own_cpu - cost) / 32;
         own_cpu = spent;
 
         if (changes.size) {

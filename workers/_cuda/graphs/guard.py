@@ -68,11 +68,11 @@ class Capture:
             with watched_by(self):
                 call()
         except Exception as error:
-            said = str(error).strip().partition("\n")[0].rstrip(".")
-            if "previous error during capture" in said or "CAPTURE_INVALIDATED" in said:
+            message = str(error).strip().partition("\n")[0].rstrip(".")
+            if "previous error during capture" in message or "CAPTURE_INVALIDATED" in message:
                 self._was_interrupted = True
-            elif "captur" in said.lower():
-                self._refusal = self._refusal or f"it cannot be captured ({said})"
+            elif "captur" in message.lower():
+                self._refusal = self._refusal or f"it cannot be captured ({message})"
             elif self._refusal is None:
                 raise
         finally:

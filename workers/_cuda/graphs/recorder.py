@@ -83,4 +83,4 @@ class CudaRecorder:
         numba_api.fold(target, source, operation, self.stream)
 
     def scope(self, arrays: Arrays) -> AbstractContextManager[Any]:
-        return contextlib.nullcontext()  # a capture has entered every library's
+        return contextlib.nullcontext()  # `capture` has already entered every library's stream.

@@ -76,9 +76,9 @@ class Downloads(_CopyStream):
 
     def within_device(self, target: Window, source: Window, like: Array) -> None:
         plan = layout.planes(like, target.strides, source.strides)
-        to, since = target.block + target.offset, source.block + source.offset
+        target_address, source_address = target.block + target.offset, source.block + source.offset
         with self._lock:
-            _copy_planes(plan, _DEVICE, to, _DEVICE, since, self._stream)
+            _copy_planes(plan, _DEVICE, target_address, _DEVICE, source_address, self._stream)
         check(cu.cuStreamSynchronize(self._stream))
 
     def run(self, block: Block, host: Array, order: Order) -> Interval:
@@ -135,20 +135,22 @@ def _ends(block: Block, host: Array, order: Order) -> tuple[int, tuple[int, ...]
 
 
 def _copy_planes(
-    plan: layout.Planes, to: Any, target: int, since: Any, source: int, stream: Any
+    plan: layout.Planes, to_kind: Any, target: int, from_kind: Any, source: int, stream: Any
 ) -> None:
-    """Queue a strided copy. `to` and `since` are the kinds of memory at its two ends."""
+    """Queue a strided copy. The kinds say whether each end is in host or in device memory."""
     request = cu.CUDA_MEMCPY2D()
     request.WidthInBytes, request.Height = plan.width, plan.height
-    request.dstMemoryType, request.dstPitch = to, plan.target_pitch
-    request.srcMemoryType, request.srcPitch = since, plan.source_pitch
+    request.dstMemoryType, request.dstPitch = to_kind, plan.target_pitch
+    request.srcMemoryType, request.srcPitch = from_kind, plan.source_pitch
     for target_offset, source_offset in plan.offsets:
         if plan.height == 1:  # it may be wider than any pitch
             ends = target + target_offset, source + source_offset
             check(cu.cuMemcpyAsync(*ends, plan.width, stream))
         else:
-            setattr(request, "dstHost" if to == _HOST else "dstDevice", target + target_offset)
-            setattr(request, "srcHost" if since == _HOST else "srcDevice", source + source_offset)
+            setattr(request, "dstHost" if to_kind == _HOST else "dstDevice", target + target_offset)
+            setattr(
+                request, "srcHost" if from_kind == _HOST else "srcDevice", source + source_offset
+            )
             check(cu.cuMemcpy2DAsync(request, stream))
 
 

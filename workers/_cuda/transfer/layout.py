@@ -30,24 +30,27 @@ class Planes(NamedTuple):
 
 def planes(like: Array, target: Sequence[int], source: Sequence[int]) -> Planes:
     """Plan a copy of an array shaped like `like`, given the strides on both sides."""
+    # Each axis is its stride in the destination, its stride in the source, and its length.
     axes: list[tuple[int, int, int]] = []
-    for to, since, length in sorted(zip(target, source, like.shape, strict=True)):
+    for dst, src, length in sorted(zip(target, source, like.shape, strict=True)):
         if length == 1:
             continue
-        if axes and (to, since) == (axes[-1][0] * axes[-1][2], axes[-1][1] * axes[-1][2]):
+        # An axis that begins where the one inside it ends, on both sides, is merged with it.
+        if axes and (dst, src) == (axes[-1][0] * axes[-1][2], axes[-1][1] * axes[-1][2]):
             axes[-1] = (*axes[-1][:2], axes[-1][2] * length)
         else:
-            axes.append((to, since, length))
+            axes.append((dst, src, length))
     width = like.itemsize
-    if axes and axes[0][:2] == (width, width):
+    if axes and axes[0][:2] == (width, width):  # The innermost axis is contiguous on both sides.
         width *= axes.pop(0)[2]
+    # The longest axis whose strides can be pitches gives the rows of each request.
     usable = [axis for axis in axes if width <= min(axis[:2]) and max(axis[:2]) <= WIDEST_PITCH]
     row = max(usable, key=lambda axis: axis[2], default=(width, width, 1))
     if usable:
         axes.remove(row)
-    steps = [[(n * to, n * since) for n in range(length)] for to, since, length in axes]
+    steps = [[(n * dst, n * src) for n in range(length)] for dst, src, length in axes]
     offsets = [
-        (sum(to for to, _ in each), sum(since for _, since in each))
+        (sum(dst for dst, _ in each), sum(src for _, src in each))
         for each in itertools.product(*steps)
     ]
     return Planes(width, row[2], row[0], row[1], offsets)

@@ -99,8 +99,8 @@ static int64_t read_clock(void) {
     return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
-/* A timer is one word, so that it can be read at any moment: twice its total, or while it runs,
- * twice its total less the start, plus 1. */
+/* A timer is one word, so that it can be read at any moment. It holds 2 * total while it is stopped,
+ * and 2 * (total - start) + 1 while it runs. */
 static void start_timer(_Atomic int64_t *timer, int64_t now) {
     STORE(*timer, LOAD(*timer) - 2 * now + 1);
 }
