@@ -3,7 +3,7 @@
 from typing import Any
 
 from stardial.profiling._base.locks import new_lock
-from stardial.profiling._format.events import KIND_OF_RECORD, KINDS, Event, task, text
+from stardial.profiling._format.events import KIND_OF_RECORD, KINDS, Event, task, task_chunk, text
 
 MAX_TEXTS = 2048
 """How many texts are remembered. One that has been forgotten is stored again under a new id.
@@ -44,6 +44,7 @@ class EventBuffer:
 
     def take(self) -> dict[str, list[Any]]:
         """Remove and return the buffered values, by the name of their kind."""
+        self._values[task_chunk.KIND.name] += self.tasks.chunks.take()
         taken = {}
         for name, buffered in self._values.items():
             if values := buffered[:]:

@@ -13,8 +13,8 @@ ABOUT_TASKS: Final = (
 )  # fmt: skip
 """The tables whose rows each belong to one task, and are dropped with it."""
 DETAIL_TABLES: Final = (
-    "task_rows", "step_rows", "transfer_rows", "state_chunks", "link_samples", "energy_samples",
-    *ABOUT_TASKS, "activity_chunks", "pool_chunks", "gpu_memory",
+    "task_rows", "task_chunks", "step_rows", "transfer_rows", "state_chunks", "link_samples",
+    "energy_samples", *ABOUT_TASKS, "activity_chunks", "pool_chunks", "gpu_memory",
 )  # fmt: skip
 
 LastRows = dict[str, int]

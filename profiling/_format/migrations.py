@@ -1,8 +1,8 @@
 """The versions of the profile's format, and how a file gets from one to the next.
 
-Version n is made by running schema/1.sql to schema/n.sql. Each file only adds tables and views. A
-writer adds the missing ones to an older profile. A reader leaves the file alone, and creates them
-as empty temporary tables.
+Version n is made by running schema/1.sql to schema/n.sql. Each file adds tables and views, or
+replaces views. A writer runs the missing files on an older profile. A reader leaves the file alone,
+and creates empty temporary tables, and temporary views that hide the older ones.
 """
 
 import sqlite3
@@ -12,7 +12,7 @@ from importlib import resources
 from stardial.profiling._format.states import NAMES
 
 APPLICATION_ID = 0x53444C31  # "SDL1"
-VERSION = 6
+VERSION = 7
 
 
 def create(connection: sqlite3.Connection) -> None:
@@ -34,7 +34,8 @@ def upgrade(connection: sqlite3.Connection, version: int) -> None:
 def upgrade_in_memory(connection: sqlite3.Connection, version: int) -> None:
     """Make a profile of the given version look up to date, without writing to its file."""
     for statement in _statements_after(version):
-        connection.execute(statement.replace("CREATE ", "CREATE TEMP ", 1))
+        if "DROP VIEW" not in statement:
+            connection.execute(statement.replace("CREATE ", "CREATE TEMP ", 1))
 
 
 def _statements_after(version: int) -> Iterator[str]:

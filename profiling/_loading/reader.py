@@ -29,6 +29,7 @@ from stardial.profiling._loading.linking.task_kernels import with_kernel_times
 from stardial.profiling._loading.run import Run, Track
 from stardial.profiling._loading.tables import process_reader, validation
 from stardial.profiling._loading.tables.run_tables import RunTables
+from stardial.profiling._loading.tables.task_reader import read_tasks
 
 
 class _Header(NamedTuple):
@@ -191,13 +192,17 @@ def _read_run(
     first_id: int,
     first_worker: int,
 ) -> Run:
-    arrays = {k.name: tables.array(k.table, k.columns) for k in events.KINDS if k.columns}
-    tasks, steps, waits, transfers, counts = (
+    tasks, edges = read_tasks(tables)
+    arrays = {
+        kind.name: tables.array(kind.table, kind.columns)
+        for kind in events.KINDS
+        if kind.columns and kind is not events.task.KIND
+    }
+    steps, waits, transfers, counts = (
         arrays.pop(module.KIND.name)
-        for module in (events.task, events.step, events.wait, events.transfer, events.counter)
+        for module in (events.step, events.wait, events.transfer, events.counter)
     )
     chains, replayed = arrays.pop(events.chain.KIND.name), arrays.pop(events.replayed.KIND.name)
-    edges = tables.array("dependencies", events.task.DEPENDENCY_COLUMNS)
     probes = _probes(tables)
     counted = probes.get("counters", {}).get(HOST, {}).get("events", ())
     launches, instrumented = _launches(tables)

@@ -7,9 +7,9 @@
     trace_writer.tasks.add(id=..., name=...)    # a task; see _format/events/task.py
     trace_writer.close()
 
-Adding an event only extends a list. Four times a second, or sooner if the lists grow long, the
-writer's thread polls its sources and stores the lists. A program that submits tasks faster than
-they can be stored is held back, so memory does not grow. `size_limit.py` bounds the file.
+Adding an event only extends a list or a text. Four times a second, or sooner if many tasks have
+ended, the writer's thread polls its sources and stores the events. A program that submits tasks
+faster than that is held back, so memory does not grow. `size_limit.py` bounds the file.
 
 If writing fails, the writer warns once and drops all events from then on.
 """
@@ -29,13 +29,15 @@ from stardial.profiling._format.buffer import EventBuffer
 from stardial.profiling._format.events import Event
 from stardial.profiling._format.events.probe import ProbeEvent
 from stardial.profiling._format.events.task import TaskEvents
-from stardial.profiling._recording import termination
+from stardial.profiling._recording import size_limit, termination
 from stardial.profiling._recording.sinks import RUNS, Batch, FileSink, Header, Sink
 from stardial.profiling._recording.switch_interval import SwitchIntervalGuard
 
 _FLUSH_EVERY = 0.25  # seconds
 _ROOM_EVERY = 0.02  # seconds between looks at a file that is full
-_BACKLOG = 36_000  # This many values are about 2,000 tasks, which still fit in the CPU's cache.
+_BACKLOG = 8000  # tasks. Each flush takes the GIL about twenty times, however many it writes.
+_SHORTEST_BACKLOG = 2000
+_LIMIT_PER_TASK = 2048  # bytes of a file's size limit, so that a batch is a small part of it
 _log = logging.getLogger("stardial")
 
 # SQLite must have no file open across a fork, because the child would believe that it held the
@@ -68,6 +70,10 @@ class TraceWriter:
         self._probe_details: dict[tuple[str, int], dict[str, Any]] = {}
         self._probe_lock = new_lock()
         self._sink = sink
+        self._backlog = _BACKLOG
+        if isinstance(sink, FileSink):
+            fitting = size_limit.setting() // _LIMIT_PER_TASK
+            self._backlog = min(_BACKLOG, max(_SHORTEST_BACKLOG, fitting))
         self._failed = False
         self._closing = False
         self._flush_now, self._written = threading.Event(), threading.Event()
@@ -122,9 +128,9 @@ class TraceWriter:
 
     def keep_up(self) -> None:
         """Start a flush if the backlog of tasks is long, and block while it is twice as long."""
-        if self.tasks.backlog() > _BACKLOG and not self._flush_now.is_set():
+        if self.tasks.backlog() > self._backlog and not self._flush_now.is_set():
             self._flush_now.set()
-        while self.tasks.backlog() > 2 * _BACKLOG and self._thread.is_alive():
+        while self.tasks.backlog() > 2 * self._backlog and self._thread.is_alive():
             self._written.clear()
             self._flush_now.set()
             self._written.wait(_FLUSH_EVERY)

@@ -89,6 +89,7 @@ def delete_unused_texts(connection: sqlite3.Connection, run: int) -> None:
             f"SELECT {column} FROM {table} WHERE run = :run AND {column} < :recent"
             for table, column in _TEXT_COLUMNS
         )
+        used += " UNION SELECT value FROM task_chunks, json_each(names) WHERE run = :run"
         connection.execute(
             f"DELETE FROM texts WHERE run = :run AND text_id < :recent AND text_id NOT IN ({used})",
             {"run": run, "recent": newest - in_use},

@@ -33,7 +33,7 @@ from stardial.profiling._format.totals import DETAIL_FROM, RECORDING, Totals
 from stardial.profiling._loading.reader import read_everything
 from stardial.profiling._loading.tables import validation
 from stardial.profiling._recording.size_limit import DONE, NOTHING_TO_DROP
-from stardial.profiling._trimming import chunks, excerpt, rows, stored_totals
+from stardial.profiling._trimming import chunks, excerpt, rows, stored_totals, task_chunks
 
 _MAX_STEPS = 8  # checkpoints that are dropped at once, which bounds the memory
 _LOOK_AHEAD = 2  # further checkpoints in the excerpt
@@ -146,6 +146,10 @@ def _plan(part: sqlite3.Connection, last: LastRows, seen: LastRows, limit: Limit
     before = totals_of(contents)
     statements: list[chunks.Statement] = [(sql, ()) for sql in rows.deletions(last, seen)]
     ends = {("run", run): end for run, end in rows.latest_ends(part, last).items()}
+    for run in contents.runs:
+        if (of_tasks := task_chunks.deletion(part, run.number, last, seen)) is not None:
+            ends["run", run.number] = max(ends.get(("run", run.number), 0), of_tasks.latest_end)
+            statements += of_tasks.statements
     for process in contents.processes:
         if (deletion := chunks.deletion(part, process, last)) is not None:
             ends["process", process.number] = deletion.latest_end

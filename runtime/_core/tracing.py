@@ -6,7 +6,7 @@ writer, followed by the numbers of the readers since.
 """
 
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from stardial._memory.access import AccessMode
 from stardial._memory.boxes import BoxMap
@@ -22,7 +22,12 @@ from stardial.profiling._format.events.replayed import ReplayedEvent
 from stardial.profiling._format.events.step import StepEvent
 from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
 from stardial.profiling._format.events.wait import WaitEvent
+from stardial.profiling._format.json_text import json_list
 from stardial.profiling._recording.writer import TraceWriter
+
+# Compiled code finds a `Final` of its own module without a lookup.
+_json_list: Final[Any] = json_list
+_SHORTEST: Final[int] = SHORTEST
 
 _MAX_READERS: Final = 256
 """With more readers than this, one "join" step replaces them, so that a history stays small."""
@@ -44,32 +49,37 @@ class Tracer:
         self._trace_writer.keep_up()
 
     def entered(self, node: Node) -> None:
-        number = node.number
-        earlier: set[int] = set()
+        # Once compiled, an `int` would be boxed again for each list that it is put in.
+        number: Any = node.number
+        earlier: list[Any] = []
         for data, mode in node.accesses.items():
-            history = data.history
+            history: list[Any] = data.history
             if data.slicing is not None:
                 self._follow_slice(number, data, mode, data.slicing.history, earlier)
-            elif mode.exclusive:
-                earlier.update(history if mode.reads or len(history) == 1 else history[1:])
-                is_link = mode.reads and len(history) == 1 and type(node) is Job
-                history[:] = (number,)
-                data.chain = length = data.chain + 1 if is_link else 0
-                if length >= SHORTEST and not length & (length - 1) and self._accounts.enabled:
-                    self._trace_writer.add(ChainEvent(number, data.name, length))
-            else:
-                earlier.add(history[0])
+            elif not mode.exclusive:
+                if history[0]:
+                    earlier.append(history[0])
                 history.append(number)
                 if len(history) > _MAX_READERS:
                     data.history = [history[0], self._join(data, history[1:])]
+            else:
+                has_readers = len(history) > 1
+                if history[0] and (mode.reads or not has_readers):
+                    earlier.append(history[0])
+                while len(history) > 1:
+                    earlier.append(history.pop())
+                history[0] = number
+                is_link = mode.reads and not has_readers and type(node) is Job
+                data.chain = length = data.chain + 1 if is_link else 0
+                if length >= _SHORTEST and not length & (length - 1) and self._accounts.enabled:
+                    self._trace_writer.add(ChainEvent(number, data.name, length))
         if type(node) is Job:
             if node.inputs is not None:
-                earlier.update(_inputs_of(node))
+                earlier += _inputs_of(node)
         elif type(node) is InternalTask and node.after is not None:
-            earlier.add(node.after.number)
-        earlier.discard(0)
+            earlier.append(node.after.number)
         if earlier:
-            node.follows = earlier.pop() if len(earlier) == 1 else str([*earlier])
+            node.follows = earlier[0] if len(earlier) == 1 else _json_list(set(earlier))
 
     def task_ended(self, job: Job) -> None:
         if job.submitted is None:
@@ -171,12 +181,12 @@ class Tracer:
         data: TrackedData,
         mode: AccessMode,
         histories: BoxMap[tuple[int, ...]],
-        earlier: set[int],
+        earlier: list[int],
     ) -> None:
         box = data.extent()
         for history in histories.values(box):
-            earlier.update(history if mode.exclusive else history[:1])
-        earlier.discard(number)
+            users = history if mode.exclusive else history[:1]
+            earlier += [user for user in users if user and user != number]
         if mode.exclusive:
             histories.assign(box, (number,))
             return
@@ -215,6 +225,6 @@ def _inputs_of(job: Job) -> list[int]:
     numbers = [producer.number for _, producer in job.inputs or ()]
     special = job.submission.special
     for result in () if special is None else special.results:
-        if result.step is not None:
+        if result.step is not None and result.step.number:
             numbers.append(result.step.number)
     return numbers

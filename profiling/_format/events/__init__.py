@@ -31,6 +31,7 @@ from stardial.profiling._format.events import (
     state_chunk,
     step,
     task,
+    task_chunk,
     text,
     transfer,
     wait,
@@ -59,7 +60,7 @@ Event: TypeAlias = tuple[Any, ...]
 # A batch takes the kinds in this order, while other threads go on adding events. So texts come
 # after every kind that refers to them, and a row is never stored before its text.
 KINDS = (
-    task.PLAIN_KIND,
+    task_chunk.KIND,
     task.KIND,
     step.KIND,
     wait.KIND,

@@ -4,6 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from stardial.profiling._format.event_kind import EventKind, TextId
+from stardial.profiling._format.json_text import json_list
 
 
 class StateChunkEvent(NamedTuple):
@@ -14,7 +15,7 @@ class StateChunkEvent(NamedTuple):
 
 
 def _encode(chunk: StateChunkEvent, text_id: TextId) -> tuple[Any, ...]:
-    return chunk.worker, chunk.start, json.dumps(chunk.intervals, separators=(",", ":"))
+    return chunk.worker, chunk.start, json_list(chunk.intervals)
 
 
 KIND = EventKind(

@@ -38,9 +38,13 @@ class RunTables:
             yield record
 
     def array(self, table: str, columns: Mapping[str, Column]) -> Rows:
-        """Read a table or a view into an array whose text fields are indices into `texts`."""
+        """Read a table or a view into a sorted array. Its text fields are indices into `texts`."""
         with validation.decoding(table), np.errstate(invalid="raise"):
             rows = _read_columns(self._connection, table, columns, self._run)
+        return in_order([self.checked(rows, columns, table)])
+
+    def checked(self, rows: Rows, columns: Mapping[str, Column], table: str) -> Rows:
+        """Check stored rows, and return them in their columns' types, with their texts' indices."""
         validation.check_columns(rows, columns, table)
         for field, column in columns.items():
             if column.is_text:
@@ -48,14 +52,27 @@ class RunTables:
                 known = self._text_ids[places] == rows[field]
                 validation.require(known.all(), f"a row in {table} refers to a missing text")
                 rows[field] = self._text_indices[places]
-        return rows
+        return rows.astype(dtype_of(columns), copy=False)
+
+
+def dtype_of(columns: Mapping[str, Column], widened: bool = False) -> np.dtype[np.void]:
+    """Return the type of an array of these columns, optionally with 64 bits for each."""
+    return np.dtype(
+        [(name, f"{each.dtype[0]}8" if widened else each.dtype) for name, each in columns.items()]
+    )
+
+
+def in_order(parts: list[Rows]) -> Rows:
+    """Return the rows of all the parts, sorted by their first field. This empties the list."""
+    rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    parts.clear()
+    assert rows.dtype.names is not None
+    return rows[np.argsort(rows[rows.dtype.names[0]], kind="stable")]
 
 
 def _read_columns(
     connection: sqlite3.Connection, table: str, columns: Mapping[str, Column], run: int
 ) -> Rows:
-    """Read one run's rows of a table or view into a structured array, sorted by its first field."""
     selected = ", ".join(f"ifnull({column.sql}, {NEVER})" for column in columns.values())
     cursor = connection.execute(f"SELECT {selected} FROM {table} WHERE run = ?", (run,))
-    rows = np.fromiter(cursor, np.dtype([(name, column.dtype) for name, column in columns.items()]))
-    return rows[np.argsort(rows[next(iter(columns))], kind="stable")]
+    return np.fromiter(cursor, dtype_of(columns))

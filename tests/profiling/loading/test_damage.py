@@ -53,7 +53,8 @@ def originals(tmp_path_factory, recordings, thread_recordings):
         thread_recordings / "memory_growth_cache_in_tasks.stardial",
         thread_recordings / "lock_contention_download_under_a_caches_lock.stardial",
     ]
-    return [FIXTURE, PROBED_FIXTURE, NESTED_FIXTURE, *recorded, folder / "dask"]
+    chunked = FIXTURE.with_name("profile-7.stardial")
+    return [FIXTURE, PROBED_FIXTURE, NESTED_FIXTURE, chunked, *recorded, folder / "dask"]
 
 
 def changed_json(data, value):

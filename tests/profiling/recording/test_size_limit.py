@@ -92,6 +92,11 @@ def test_the_remaining_detail_is_complete_from_where_the_report_says(whole, limi
             report(limited, **dropped)
 
 
+def test_what_belongs_to_a_task_is_dropped_with_it(limited):
+    tasks = query(limited, "SELECT id FROM tasks WHERE name != 'infer' ORDER BY id")
+    assert query(limited, "SELECT id FROM counters ORDER BY id") == tasks
+
+
 def test_a_codelet_and_a_kernel_with_no_detail_left_keep_their_typical_figures(whole, limited):
     def early(path):
         found = report(path)

@@ -236,11 +236,11 @@ def test_a_profile_can_be_read_while_the_program_runs(path, monkeypatch):
 
 
 def test_a_program_that_outruns_the_writer_is_held_back(path, monkeypatch):
-    monkeypatch.setattr(writer, "_BACKLOG", 1000)
+    monkeypatch.setattr(writer, "_BACKLOG", 50)
     with sd.Runtime(ncpu=1, ncuda=0, trace=path) as rt:
         for _ in range(2000):
             rt.submit(int).result()
-            assert rt._components._trace_writer.tasks.backlog() < 2000 + 300 * 18
+            assert rt._components._trace_writer.tasks.backlog() < 100 + 300
     assert len(profiling.load(path).tasks) == 2000
 
 
