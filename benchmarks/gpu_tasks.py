@@ -126,18 +126,19 @@ def reading_a_scalar(rounds, count=2000):
 
 def multiply(matrix, p, q, pq):
     q[...] = matrix @ p
-    pq[...] = p @ q
+    p.dot(q, out=pq)
 
 
 def advance(rr, pq, p, q, x, r, new_rr):
     alpha = rr / pq
     x += alpha * p
     r -= alpha * q
-    new_rr[...] = r @ r
+    r.dot(r, out=new_rr)
 
 
 def turn(rr, new_rr, r, p):
-    p[...] = r + new_rr / rr * p
+    p *= new_rr / rr
+    p += r
 
 
 def conjugate_gradients(rounds, count=400):
@@ -156,11 +157,12 @@ def conjugate_gradients(rounds, count=400):
             nonlocal x, r, p, rr
             for iteration in range(1, count + 1):
                 q = on_device @ p
-                alpha = rr / (p @ q)
+                alpha = rr / p.dot(q)
                 x += alpha * p
                 r -= alpha * q
-                rr, old_rr = r @ r, rr
-                p = r + rr / old_rr * p
+                rr, old_rr = r.dot(r), rr
+                p *= rr / old_rr
+                p += r
                 if iteration % CHECK_EVERY == 0:
                     residuals["plain"] = rr.get()
 

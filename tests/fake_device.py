@@ -196,6 +196,9 @@ class FakeDevice:
     context = 1
     other_streams = None
     libraries = ("numba",)
+    reached = 0
+    forgets_events = False
+    """Whether a fault also hides the events that came before it, as it does on a real GPU."""
 
     def __init__(
         self, capacity=1 << 30, clock=time.monotonic_ns, seed=None, neighbours_from_nvml=False
@@ -320,7 +323,15 @@ class FakeDevice:
     def synchronize(self):
         self.wait(self.record_event())
 
+    def mark_progress(self, number):
+        self.stream.enqueue(setattr, self, "reached", number)
+
+    def progress(self):
+        return self.reached
+
     def time_of(self, event, wait):
+        if self.forgets_events:
+            self._check()
         return self.wait(event) if wait or event.passed.is_set() else None
 
     def span(self, start, end, passed):

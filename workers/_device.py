@@ -208,6 +208,12 @@ class Device(DeviceQueue, Protocol):
     def synchronize(self) -> None:
         """Wait for all the work that bodies have started, on any stream."""
 
+    def mark_progress(self, number: int) -> None:
+        """Make `progress` return this once the work now queued on the compute stream is done."""
+
+    def progress(self) -> int:
+        """Return the last number that the compute stream has reached, even after a fault."""
+
     def time_of(self, event: Event, wait: bool) -> int | None:
         """Return the host time at which an event completed. Raises if the device has failed.
 

@@ -99,6 +99,8 @@ class Handle:
 
     def get(self) -> Any:
         """Return a copy on the host, once the tasks submitted so far have written the array."""
+        if not self._data.children:
+            return self._store.get(self._data)
         with self._store.acquire(self, self._data, R._access, None):
             return self._data.interface.copy_of_host()
 

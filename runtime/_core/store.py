@@ -230,6 +230,24 @@ class Store:
             retry_until_complete(lambda: self._end_acquire(acquire))
             raise
 
+    def get(self, data: TrackedData) -> Any:
+        """Return a copy of the data on the host. It is quicker than an `acquire` block."""
+        acquire = Acquire(data.name, {data: access.R}, threading.get_ident())
+        try:
+            self._wait_for_access(acquire, None)
+            with self._graph.lock:
+                failure = slices.failure_of(data)
+            if failure is not None:
+                raise failure.dependency_error("acquire", f"handle {data.name!r}")
+            with reentrancy_guard():
+                coherence.begin_host_access(data, access.R)
+            copy = data.interface.copy_of_host()
+            self._dispatcher.release_step(acquire)
+            return copy
+        except BaseException:
+            retry_until_complete(lambda: self._end_acquire(acquire))
+            raise
+
     def unregister(self, data: TrackedData, discard: bool) -> None:
         with self._graph.locked():
             if self._graph.closed is not None and data.unusable == _PARTITIONED:

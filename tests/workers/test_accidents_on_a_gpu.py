@@ -111,6 +111,11 @@ def test_a_fault_fails_its_tasks_and_cpu_work_goes_on():
     assert (done.returncode, done.stdout) == (0, "survived\n"), done.stderr
 
 
+def test_a_fault_in_a_queued_chain_is_blamed_on_its_own_task():
+    done = python(ROOT / "tests" / "programs" / "fault_in_a_chain.py", **VISIBLE)
+    assert done.stdout == "NoneType NoneType DeviceError DependencyError True\n", done.stderr
+
+
 def test_work_that_is_pending_at_exit_is_done_and_copied_to_the_host(tmp_path):
     done = python(ROOT / "tests" / "programs" / "leave.py", tmp_path / "out.npy", **VISIBLE)
     assert (done.returncode, done.stdout) == (0, "[1, 2]\n"), done.stderr

@@ -175,6 +175,21 @@ def test_a_fault_reaches_exactly_the_tasks_that_read_what_it_spoiled():
         assert [task.profiling_info.worker_id for task in (overwriter, last)] == [0, 0]
 
 
+def test_a_fault_is_not_blamed_on_the_tasks_before_it():
+    device = FakeDevice()
+    device.forgets_events = True
+    with runtime_on([device], ncpu=1) as rt:
+        x = rt.empty((8, 8))
+        kernel, first = hold(rt, x)
+        second, faulty = rt.submit(gpu(fill), x, 1), rt.submit(enqueue, x, fail)
+        reader = rt.submit(gpu(add), x, 1)
+        await_launches(rt, 4)
+        kernel.open()
+        assert (first.result(), second.exception()) == (5, None)
+        assert isinstance(faulty.exception(), sd.DeviceError)
+        assert isinstance(reader.exception(), sd.DependencyError)
+
+
 def test_slices_that_go_through_the_host_are_not_launched_early():
     with runtime_on([FakeDevice(capacity=4096)], ncpu=1) as rt:
         (x,), large = zeros(rt, 1), rt.register(np.ones((80, 8)))

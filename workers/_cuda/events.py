@@ -7,18 +7,21 @@ device's clock with the host's. A new reference each second limits both drift an
 
 import time
 from collections import deque
-from typing import Any
+from typing import Any, Final
 
 from stardial.profiling._base.clock import Clock, ClockMap, Interval
 from stardial.profiling._base.locks import new_lock
 from stardial.profiling._probes.devices.driver import check, cu, finished, side_stream
 
-_RENEW_EVERY = 1.0  # seconds
-_TIMEOUT = 0.01  # seconds; a few time slices of another process
-_GOOD_BRACKET_NS = 20_000
-_TRIES = 3
-_record, _elapsed = cu.cuEventRecord, cu.cuEventElapsedTime
-_NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
+_RENEW_EVERY: Final = 1.0  # seconds
+_TIMEOUT: Final = 0.01  # seconds; a few time slices of another process
+_GOOD_BRACKET_NS: Final = 20_000
+_TRIES: Final = 3
+_record: Final[Any] = cu.cuEventRecord
+_elapsed: Final[Any] = cu.cuEventElapsedTime
+_synchronize: Final[Any] = cu.cuEventSynchronize
+_SUCCESS: Final[Any] = cu.CUresult.CUDA_SUCCESS
+_NOT_READY: Final[Any] = cu.CUresult.CUDA_ERROR_NOT_READY
 
 
 class Events:
@@ -30,9 +33,12 @@ class Events:
         self._all: list[Any] = []
         self._stream = side_stream()
         self._lock = new_lock()
+        self._acquire, self._release = self._lock.acquire, self._lock.release
         self._clock_map = ClockMap()
         self._reference = self.record_event(self._stream)
         self._reference_time = 0  # in device time, which counts from the first reference
+        self._reference_on_host = 0
+        self._nanoseconds_per_millisecond = 1e6
         self._reference_renewed = 0.0
         check(cu.cuEventSynchronize(self._reference))
         while not self._clock_map.ready:
@@ -51,40 +57,48 @@ class Events:
 
     def span(self, start: Any, end: Any, passed: bool) -> Interval:
         """Return the host times of two events of one stream, and put them back in the pool."""
-        if not passed:
-            check(cu.cuEventSynchronize(end))
+        if not passed and (result := _synchronize(end))[0]:
+            check(result)
         with self._lock:
-            if time.monotonic() - self._reference_renewed > _RENEW_EVERY:
-                self._renew_reference()
-            failed, began = _elapsed(self._reference, start)
-            also_failed, ended = _elapsed(self._reference, end)
-            if failed or also_failed:
-                check((failed or also_failed,))
-            to_host, origin = self._clock_map.to_host, self._reference_time
-            span = to_host(origin + round(began * 1e6)), to_host(origin + round(ended * 1e6))
+            ended, began = self._host_time(end), self._host_time(start, may_renew=False)
+        assert began is not None
+        assert ended is not None
         self._free += start, end
-        return span
+        return began, ended
 
     def time_of(self, event: Any, wait: bool) -> int | None:
-        """Return an event's host time and put it back in the pool, or `None` if it is pending."""
+        """Return an event's host time and put it back in the pool, or `None` if it is pending.
+
+        Only the runtime's own threads may call this, since it is not safe under Ctrl-C.
+        """
         if wait:
-            check(cu.cuEventSynchronize(event))
-        with self._lock:
-            if time.monotonic() - self._reference_renewed > _RENEW_EVERY:
-                self._renew_reference()
-            status, milliseconds = _elapsed(self._reference, event)
-            if status is _NOT_READY:
-                return None
-            if status:
-                check((status,))
-            host_time = self._clock_map.to_host(self._reference_time + round(milliseconds * 1e6))
-        self._free.append(event)
+            check(_synchronize(event))
+        self._acquire()
+        try:
+            host_time = self._host_time(event)
+        finally:
+            self._release()
+        if host_time is not None:
+            self._free.append(event)
         return host_time
 
     def close(self) -> None:
         for event in self._all:
             cu.cuEventDestroy(event)
         cu.cuStreamDestroy(self._stream)
+
+    def _host_time(self, event: Any, may_renew: bool = True) -> int | None:
+        status, elapsed = _elapsed(self._reference, event)
+        if status is not _SUCCESS:
+            if status == _NOT_READY:
+                return None
+            check((status,))
+        milliseconds: float = elapsed
+        is_stale = may_renew and milliseconds > _RENEW_EVERY * 1000
+        if is_stale and time.monotonic() - self._reference_renewed > _RENEW_EVERY:
+            self._renew_reference()
+            return self._host_time(event, may_renew=False)
+        return self._reference_on_host + int(milliseconds * self._nanoseconds_per_millisecond)
 
     def _device_time(self, event: Any) -> int:
         milliseconds: float = check(cu.cuEventElapsedTime(self._reference, event))
@@ -105,12 +119,14 @@ class Events:
                     self._free.append(event)
                     return
             after = self._clock()
-            old, self._reference, self._reference_time = (
-                self._reference,
-                event,
-                self._device_time(event),
-            )
+            old, device_time = self._reference, self._device_time(event)
+            self._clock_map.pair(device_time, before, after)
+            on_host = self._clock_map.to_host(device_time)
+            # One statement with no call, so that Ctrl-C cannot leave them apart.
+            self._reference, self._reference_time, self._reference_on_host = (
+                event, device_time, on_host,
+            )  # fmt: skip
+            self._nanoseconds_per_millisecond = 1e6 * self._clock_map.scale
             self._free.append(old)
-            self._clock_map.pair(self._reference_time, before, after)
             if after - before <= _GOOD_BRACKET_NS:
                 return

@@ -25,6 +25,7 @@ from stardial.workers._cuda.other_streams import (
     no_capture,
     stream_for_per_thread_defaults,
 )
+from stardial.workers._cuda.progress import Progress
 from stardial.workers._cuda.transfer import pinning
 from stardial.workers._cuda.transfer.copies import Downloads, Uploads, download_strided
 from stardial.workers._device import Array, Arrays, Block, Order, Region, Upload, as_window
@@ -57,6 +58,7 @@ class Gpu:
             self.other_streams = OtherStreams(context, compute)
             self.stream = numba_api.wrap_stream(int(compute))
             self._events = Events(clock)
+            self._progress = Progress(compute)
             self._uploads = Uploads(context, self._events, background=False)
             self._downloads = Downloads(context, self._events, background=False)
         self._background: dict[int, Any] = {}
@@ -208,6 +210,12 @@ class Gpu:
     def synchronize(self) -> None:
         self.other_streams.wait()
 
+    def mark_progress(self, number: int) -> None:
+        self._progress.set_when_reached(number)
+
+    def progress(self) -> int:
+        return self._progress.read()
+
     def time_of(self, event: Any, wait: bool) -> int | None:
         return self._events.time_of(event, wait)
 
@@ -225,6 +233,7 @@ class Gpu:
             for copier in (self._uploads, self._downloads, *self._background.values()):
                 copier.close()
             self._events.close()
+            self._progress.close()
             self.other_streams.close()
         if int(self._compute) != cu.CU_STREAM_LEGACY:
             _spare_streams[self._index].append(self._compute)

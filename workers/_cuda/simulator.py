@@ -27,6 +27,7 @@ class Simulator:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
+        self._progress = 0
         self.stream = numba_api.simulated_stream()
         self.probes: Probes | str = "this GPU is Numba's simulator, and its times are simulated"
 
@@ -99,6 +100,12 @@ class Simulator:
 
     def synchronize(self) -> None:
         pass
+
+    def mark_progress(self, number: int) -> None:
+        self._progress = number
+
+    def progress(self) -> int:
+        return self._progress
 
     def time_of(self, event: int, wait: bool) -> int:
         return event

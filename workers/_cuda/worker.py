@@ -47,6 +47,7 @@ class _InFlight(Generic[J]):
     def __init__(
         self,
         job: J,
+        serial: int,
         pop_start: int,
         pop_end: int,
         staged: int,
@@ -54,6 +55,8 @@ class _InFlight(Generic[J]):
         flops: float,
     ) -> None:
         self.job = job
+        self.serial = serial
+        """How many jobs the worker had launched before it."""
         self.pop_start = pop_start
         self.pop_end = pop_end
         self.staged = staged
@@ -97,6 +100,7 @@ class CudaWorker(WorkerThread[J]):
         self._asleep = True
         self._is_checked_on = False
         """Whether the completion thread is checking at intervals, and so needs no wake-up."""
+        self._launches = 0
         self._last_end: Event = None
         self._stalled = False
         """Whether the worker has launched nothing since the completion thread last checked."""
@@ -184,7 +188,9 @@ class CudaWorker(WorkerThread[J]):
             return True
         staged = self._account.switch(OVERHEAD)
         args = lease.args
-        launch = _InFlight(job, pop_start, pop_end, staged, lease, self._flops(job, args))
+        flops = self._flops(job, args)
+        launch = _InFlight(job, self._launches, pop_start, pop_end, staged, lease, flops)
+        self._launches += 1
         self._launch(launch, body, args)
         if launch.error is None and lease.allow_followers():
             self._source.launched(job, launch.result, self.worker.id)
@@ -205,6 +211,8 @@ class CudaWorker(WorkerThread[J]):
         current.stream = device.stream
         try:
             with device.scope(body.arrays):
+                if launch.job.started_early:  # so that its fault is not blamed on those before it
+                    device.mark_progress(launch.serial)
                 if not self._directly_follows(launch):
                     launch.start = device.record_event()
                 if other_streams is not None:
@@ -310,11 +318,8 @@ class CudaWorker(WorkerThread[J]):
             span = self._await(launch)
             gaps = self._watch.gaps(launch.receipt, span.end)
         except Exception as fault:
-            # A fault ruins the whole context, so the other jobs in flight will fail too.
-            error = _failure(f"{self.worker.name} failed by the end of {job.name!r}", fault)
-            if self._device_error is None:
-                self._device_error = error
-                self._memory.mark_failed()
+            if self._device.progress() <= launch.serial:
+                error = self._note_fault(job, fault)
             span, gaps = Span(launch.staged, _FOR_EVER), None
 
         if by_worker:
@@ -345,6 +350,14 @@ class CudaWorker(WorkerThread[J]):
         error = error if lost is None else lost
         self._in_flight.popleft()
         self._defer_callbacks(self._source.finish(job, launch.result, error, int(by_worker)))
+
+    def _note_fault(self, job: J, fault: Exception) -> DeviceError:
+        """Return a job's error. A fault ruins the whole context, so later jobs will fail too."""
+        error = _failure(f"{self.worker.name} failed by the end of {job.name!r}", fault)
+        if self._device_error is None:
+            self._device_error = error
+            self._memory.mark_failed()
+        return error
 
     def _await(self, launch: _InFlight[J]) -> Span:
         data_ready = self._memory.await_uploads(launch.uploads) if launch.uploads else None

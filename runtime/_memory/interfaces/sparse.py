@@ -32,6 +32,8 @@ class SparseInterface(CompositeInterface):
         super().__init__(matrix, [matrix.data.view(), *structure], _with_arrays)
         self.shape, self.writeable = matrix.shape, self.members[0].writeable
         self.checks_writes = True
+        self._cupy_template: Any = None
+        """A matrix to copy for each body, since its constructor takes as long as ten launches."""
         # Matrices with about as many values share a performance model.
         values = 1 << len(matrix.data).bit_length() >> 1  # rounded down to a power of two
         self.shape_key = f"{matrix.format} {self.dtype.str[1:]}{list(self.shape)} {values}+"
@@ -51,14 +53,26 @@ class SparseInterface(CompositeInterface):
         return False
 
     def new_device_view(self, device: DeviceQueue, view: Any, arrays: Arrays) -> Any:
-        data, indices, indptr = self.member_views(device, view, arrays)
+        members = self.member_views(device, view, arrays)
+        data, indices, indptr = members
         if arrays != "cupy":
             return SparseArrays(data, indices, indptr, self.shape)
-        kind = getattr(importlib.import_module("cupyx.scipy.sparse"), f"{self.value.format}_matrix")
-        with device.scope(arrays):
-            matrix = kind((data, indices, indptr), shape=self.shape, copy=False)
-        matrix.has_canonical_format = True
+        if self._cupy_template is None:
+            matrix = self._new_cupy_matrix(device, members)
+        else:
+            matrix = _with_arrays(self._cupy_template, members)
         matrix._stardial_arrays = data, matrix.indices
+        return matrix
+
+    def _new_cupy_matrix(self, device: DeviceQueue, members: list[Any]) -> Any:
+        kind = getattr(importlib.import_module("cupyx.scipy.sparse"), f"{self.value.format}_matrix")
+        with device.scope("cupy"):
+            matrix = kind(tuple(members), shape=self.shape, copy=False)
+        matrix.has_canonical_format = True
+        # If CuPy has had to convert an array, it must do so for every task.
+        taken = matrix.data, matrix.indices, matrix.indptr
+        if [array.dtype for array in taken] == [array.dtype for array in members]:
+            self._cupy_template = copy.copy(matrix)
         return matrix
 
     def new_host_view(self, writeable: bool) -> Any:

@@ -146,9 +146,10 @@ class Models:
         return latency + per_byte * nbytes * self._accounts.buses[src, dst].ngpus
 
     def _size_model(self, node: int, name: str, code: str) -> SizeModel:
-        return self._size_models.setdefault(
-            (self._hardware[node], storable(name), code), SizeModel()
-        )
+        key = self._hardware[node], storable(name), code
+        if key not in self._size_models:
+            self._size_models[key] = SizeModel()
+        return self._size_models[key]
 
     def _bus(self, src: int, dst: int) -> SizeModel:
         return self._size_model(src or dst, _DOWN if src else _UP, "")

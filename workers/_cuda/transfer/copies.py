@@ -14,11 +14,11 @@ from stardial.profiling._base.locks import new_lock
 from stardial.profiling._probes.devices.driver import check, cu, side_stream
 from stardial.workers._cuda.events import Events
 from stardial.workers._cuda.transfer import layout, pinning
-from stardial.workers._cuda.transfer.staging import Stager
+from stardial.workers._cuda.transfer.staging import PinnedBuffer, Stager
 from stardial.workers._device import Array, Block, Order, Upload, Window
 
 _NARROWEST_ROW = 512  # bytes; the copy engine has a fixed cost for each row
-_SMALL = 1 << 14  # bytes; the driver stages so little faster than we can
+_SMALL = 1 << 14  # bytes; up to here, the calls around a copy take longer than the copy
 
 
 class _CopyStream:
@@ -73,6 +73,7 @@ class Downloads(_CopyStream):
     def __init__(self, context: Any, events: Events, background: bool) -> None:
         super().__init__(context, events, background)
         self._lock = new_lock()  # keeps a copy between its two events, and guards the buffers
+        self._small: PinnedBuffer | None = None
 
     def within_device(self, target: Window, source: Window, like: Array) -> None:
         plan = layout.planes(like, target.strides, source.strides)
@@ -83,8 +84,9 @@ class Downloads(_CopyStream):
 
     def run(self, block: Block, host: Array, order: Order) -> Interval:
         pointer, strides, host = _ends(block, host, order)
-        is_small = host.nbytes <= _SMALL and host.flags.c_contiguous
-        rows = layout.Rows(host.nbytes, 1, host.nbytes) if is_small else _direct_rows(host)
+        if strides is None and host.nbytes <= _SMALL:
+            return self._run_small(pointer, host)
+        rows = _direct_rows(host)
         try:
             with self._lock:
                 start = self._events.record_event(self._stream)
@@ -106,6 +108,23 @@ class Downloads(_CopyStream):
             # After Ctrl-C, the copy must not write to the array once this call has ended.
             cu.cuStreamSynchronize(self._stream)
             raise
+
+    def _run_small(self, pointer: int, host: Array) -> Interval:
+        """Copy by way of one small pinned buffer, with as few calls as possible."""
+        events, stream = self._events, self._stream
+        with self._lock:
+            if self._small is None:
+                self._small = PinnedBuffer(_SMALL)
+            start = events.record_event(stream)
+            check(cu.cuMemcpyDtoHAsync(self._small.address, pointer, host.nbytes, stream))
+            span = events.span(start, events.record_event(stream), False)
+            host[...] = self._small.shaped_as(host)
+        return span
+
+    def close(self) -> None:
+        super().close()
+        if self._small is not None:
+            self._small.close()
 
 
 _HOST = cu.CUmemorytype.CU_MEMORYTYPE_HOST

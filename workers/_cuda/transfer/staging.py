@@ -23,7 +23,7 @@ _Share = list[tuple[int, Array]]
 """The pieces that one thread copies, each with its address on the device."""
 
 
-class _Buffer:
+class PinnedBuffer:
     """A pinned buffer, and an event for the last copy that used it.
 
     If no more memory can be pinned, it uses pageable memory. That is slower, but data must still be
@@ -67,7 +67,7 @@ class Stager:
         self._stream = stream
         self._max_threads = threads
         self._piece_size = piece_size
-        self._buffers: list[list[_Buffer]] = []
+        self._buffers: list[list[PinnedBuffer]] = []
         self._extra_threads: list[_StagingThread] = []
 
     def upload(self, pointer: int, host: Array) -> None:
@@ -84,12 +84,12 @@ class Stager:
             buffer.close()
 
     def _copy_in_parallel(
-        self, move: Callable[[_Share, list[_Buffer]], None], pointer: int, host: Array
+        self, move: Callable[[_Share, list[PinnedBuffer]], None], pointer: int, host: Array
     ) -> None:
         pieces = list(_pieces(pointer, host, self._piece_size))
         threads = min(self._max_threads, len(pieces))
         while len(self._buffers) < threads:
-            self._buffers.append([_Buffer(self._piece_size), _Buffer(self._piece_size)])
+            self._buffers.append([PinnedBuffer(self._piece_size), PinnedBuffer(self._piece_size)])
         while len(self._extra_threads) < threads - 1:
             try:
                 self._extra_threads.append(_StagingThread(self._context))
@@ -114,7 +114,7 @@ class Stager:
         if errors:
             raise errors[0]
 
-    def _send(self, share: _Share, buffers: list[_Buffer]) -> None:
+    def _send(self, share: _Share, buffers: list[PinnedBuffer]) -> None:
         for pointer, piece in share:
             buffers.reverse()
             buffer = buffers[0]
@@ -122,7 +122,7 @@ class Stager:
             check(cu.cuMemcpyHtoDAsync(pointer, buffer.address, piece.nbytes, self._stream))
             buffer.used_by(self._stream)
 
-    def _receive(self, share: _Share, buffers: list[_Buffer]) -> None:
+    def _receive(self, share: _Share, buffers: list[PinnedBuffer]) -> None:
         """Download pieces, emptying one buffer while the GPU fills the other."""
         for n in range(len(share) + 1):
             if n < len(share):
