@@ -23,12 +23,12 @@ from stardial.profiling._format.events.probe import ProbeEvent
 from stardial.profiling._format.events.source_line import SourceLineEvent
 from stardial.profiling._format.events.state_chunk import StateChunkEvent
 from stardial.profiling._format.events.step import StepEvent
-from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
 from stardial.profiling._format.events.transfer import TransferEvent
 from stardial.profiling._format.events.wait import WaitEvent
 from stardial.profiling._format.events.worker import WorkerEvent
 from stardial.profiling._format.intervals import encode_interval
 from stardial.profiling._format.kernels import records
+from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.profiling._recording.sinks import Batch, Header, RunWriter
 
 MS = 1_000_000

@@ -27,11 +27,11 @@ from stardial.profiling._format.events.process.stack import StackEvent
 from stardial.profiling._format.events.process.thread_name import ThreadNameEvent
 from stardial.profiling._format.events.state_chunk import StateChunkEvent
 from stardial.profiling._format.events.step import StepEvent
-from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
 from stardial.profiling._format.events.transfer import TransferEvent
 from stardial.profiling._format.events.wait import WaitEvent
 from stardial.profiling._format.events.worker import WorkerEvent
 from stardial.profiling._format.intervals import encode_interval
+from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.profiling._recording.sinks import PROCESSES, Batch, FileSink, Header
 
 ORIGIN = 5 * 10**9

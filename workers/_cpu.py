@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 
 from stardial.profiling._accounting.worker_account import WorkerAccount
-from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
 from stardial.profiling._format.states import EXECUTING, OVERHEAD, SCHEDULING, SLEEPING, WAITING
+from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.workers import _blas
 from stardial.workers._hooks.base import Hooks
 from stardial.workers._protocols import J, Submission, TaskSource

@@ -1,10 +1,13 @@
 """What the hooks measure about one execution of a task."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from __future__ import annotations
 
-from stardial.profiling._format.kernels.records import Launch
-from stardial.profiling._probes.counters.thread_counters import Counts
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from stardial.profiling._format.kernels.records import Launch
+    from stardial.profiling._probes.counters.thread_counters import Counts
 
 
 class ProbeResults(NamedTuple):

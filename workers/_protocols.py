@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from stardial.profiling._format.events.task import TaskTiming
+from stardial.profiling._format.timing import TaskTiming
 from stardial.workers._device import Arrays, Upload
 from stardial.workers._probe_results import ProbeResults
 

@@ -29,7 +29,6 @@ from stardial.profiling._accounting.kernel_time import AwaitedTask
 from stardial.profiling._accounting.readings import Lifetime
 from stardial.profiling._accounting.worker_account import WorkerAccount, reported_state
 from stardial.profiling._base.clock import Clock, Interval
-from stardial.profiling._format.events.task import TaskTiming
 from stardial.profiling._format.states import (
     COMPILING,
     EXECUTING,
@@ -39,6 +38,7 @@ from stardial.profiling._format.states import (
     SLEEPING,
     WAITING,
 )
+from stardial.profiling._format.timing import TaskTiming
 
 
 class _Launch:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._base.clock import Interval
 from stardial.profiling._format import activity
-from stardial.profiling._format.events.task import TaskTiming
+from stardial.profiling._format.timing import TaskTiming
 
 _KEEP_UNCLAIMED_NS = 10**9
 

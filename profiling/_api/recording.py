@@ -9,7 +9,7 @@ from stardial.profiling._base import environment
 from stardial.profiling._format import database
 from stardial.profiling._probes.activity import opening
 from stardial.profiling._probes.sampler import control
-from stardial.profiling._recording import size_limit, writer
+from stardial.profiling._recording import limit_setting, writer
 from stardial.profiling._recording.process import SAMPLE_RATE, Share, is_recording_into
 
 
@@ -23,7 +23,7 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     """
     path = environment.as_path(path).absolute()
     opening.settings()  # A wrong setting is an error before the old profile is gone.
-    size_limit.setting()
+    limit_setting.in_bytes()
     if not is_recording_into(path):
         with database.replacing(path):
             pass

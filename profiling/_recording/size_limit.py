@@ -15,16 +15,14 @@ import sys
 from pathlib import Path
 from typing import Final
 
-from stardial.profiling._base import environment
 from stardial.profiling._base.errors import ProfileError
 from stardial.profiling._format import checkpoints
+from stardial.profiling._recording import limit_setting
 
 # The helper prints one of these last. Its exit status is lost if the program reaps its children.
 DONE: Final = "done"
 NOTHING_TO_DROP: Final = "nothing to drop"
 
-_DEFAULT_MIB = 2048
-_MAX_MIB = 2**30
 _MARGIN = 4  # batches to keep room for: there may be several writers, and a late batch is larger
 _PROGRAM = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -37,11 +35,6 @@ _allowances: dict[Path, int] = {}
 """By how much each file may exceed the limit, because it holds so much that cannot be dropped."""
 
 
-def setting() -> int:
-    """Return the limit in bytes, or raise `ValueError`."""
-    return min(environment.count("TRACE_LIMIT", 1) or _DEFAULT_MIB, _MAX_MIB) * 2**20
-
-
 class SizeLimit:
     """One writer's part in keeping a profile within its limit.
 
@@ -50,7 +43,7 @@ class SizeLimit:
 
     def __init__(self, path: Path) -> None:
         self._path = Path(os.path.realpath(path))
-        self._asked = setting()
+        self._asked = limit_setting.in_bytes()
         self._size: checkpoints.Size | None = None
         self._growth = 0
         """The most that the file has lately grown from one batch to the next."""

@@ -3,7 +3,7 @@
     trace_writer = TraceWriter.into_file(path)
     header = Header.of_this_process(accounts.clock, accounts.origin, gpu_names, settings)
     trace_writer.start_run(header, [WorkerStates(accounts)])
-    trace_writer.add(TransferEvent(...))        # any record of _format/events
+    trace_writer.add(WaitEvent(...))            # any record of _format/events
     trace_writer.tasks.add(id=..., name=...)    # a task; see _format/events/task.py
     trace_writer.close()
 
@@ -29,7 +29,8 @@ from stardial.profiling._format.buffer import EventBuffer
 from stardial.profiling._format.events import Event
 from stardial.profiling._format.events.probe import ProbeEvent
 from stardial.profiling._format.events.task import TaskEvents
-from stardial.profiling._recording import size_limit, termination
+from stardial.profiling._format.events.transfer import TransferEvent
+from stardial.profiling._recording import limit_setting, termination
 from stardial.profiling._recording.sinks import RUNS, Batch, FileSink, Header, Sink
 from stardial.profiling._recording.switch_interval import SwitchIntervalGuard
 
@@ -72,7 +73,7 @@ class TraceWriter:
         self._sink = sink
         self._backlog = _BACKLOG
         if isinstance(sink, FileSink):
-            fitting = size_limit.setting() // _LIMIT_PER_TASK
+            fitting = limit_setting.in_bytes() // _LIMIT_PER_TASK
             self._backlog = min(_BACKLOG, max(_SHORTEST_BACKLOG, fitting))
         self._failed = False
         self._closing = False
@@ -107,6 +108,12 @@ class TraceWriter:
                 self._flush(guard, last=False)
         termination.before_sigterm(_flush_before_dying)
         self._thread.start()
+
+    def add_transfer(
+        self, src: int, dst: int, data: str, nbytes: int, start: int, end: int, eviction: bool
+    ) -> None:
+        """Add a `TransferEvent`, for a caller that is also loaded when nothing is traced."""
+        self.add(TransferEvent(src, dst, data, nbytes, start, end, eviction))
 
     def describe_probe(self, probe: str, node: int, details: Mapping[str, Any]) -> None:
         """Add to the details that are stored for a probe on one memory node."""

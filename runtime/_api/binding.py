@@ -22,7 +22,7 @@ from stardial._memory.device_memory import DeviceMemory
 from stardial._memory.interfaces.base import UNKNOWN
 from stardial._memory.leases import why_not_on
 from stardial._memory.private import Private
-from stardial._scheduling.perfmodel.models import PLAIN_CALLABLE
+from stardial._scheduling.perfmodel.fingerprint import PLAIN_CALLABLE
 from stardial._tasks.late import LateBody, LateFlops
 from stardial._tasks.nodes import CAPTURED, Accesses, Job, Result, Submission, TrackedData
 from stardial.profiling._base.errors import NoWorkerError

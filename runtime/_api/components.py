@@ -1,4 +1,10 @@
-"""Assembles a runtime's components, and starts and stops them in the right order."""
+"""Assembles a runtime's components, and starts and stops them in the right order.
+
+What only a trace, a GPU, a probe or a performance model needs is imported where that is set up,
+here and in worker_pool.py. tests/project/test_imports.py lists those modules.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -12,7 +18,6 @@ from stardial._api.worker_pool import WorkerPool, describe_workers
 from stardial._core.dispatch import Dispatcher
 from stardial._core.graph import Graph
 from stardial._core.store import Store
-from stardial._core.tracing import Tracer
 from stardial._core.waits import Waits
 from stardial._scheduling import choice
 from stardial._scheduling.idle_workers import IdleWorkers
@@ -22,19 +27,17 @@ from stardial.profiling._base import machine
 from stardial.profiling._base.clock import Clock, host_clock
 from stardial.profiling._base.interrupts import reentrancy_guard
 from stardial.profiling._base.locks import new_lock
-from stardial.profiling._recording.sinks import Header
-from stardial.profiling._recording.sources.worker_states import WorkerStates
-from stardial.profiling._recording.writer import TraceWriter
 from stardial.workers._cuda import discovery
 from stardial.workers._device import Device
 
 if TYPE_CHECKING:
     from stardial.profiling._recording.process import Share
+    from stardial.profiling._recording.writer import TraceWriter
 
 
 def start_components(
     settings: Settings, clock: Clock, trace_writer: TraceWriter | None
-) -> "RuntimeComponents":
+) -> RuntimeComponents:
     """Create and start the components. If that fails, no thread or GPU resource is left behind."""
     devices = discovery.open_devices(settings.ncuda, clock)
     components = None
@@ -113,14 +116,21 @@ class RuntimeComponents:
             self._recording = process.Share(trace)
         self.pool.start()
         if self._trace_writer is not None:
-            from stardial._core.replay.execution import ReplaySource
+            self._start_tracing(self._trace_writer)
 
-            graph.listener = Tracer(self._trace_writer, accounts, graph.next_number)
-            self._trace_writer.await_pending_events = self.engine.waits.until_traced
-            header = Header.of_this_process(
-                accounts.clock, accounts.origin, self._gpu_names, self._settings.recorded()
-            )
-            self._trace_writer.start_run(header, [WorkerStates(accounts), ReplaySource(graph)])
+    def _start_tracing(self, trace_writer: TraceWriter) -> None:
+        from stardial._core.replay.execution import ReplaySource
+        from stardial._core.tracing import Tracer
+        from stardial.profiling._recording.sinks import Header
+        from stardial.profiling._recording.sources.worker_states import WorkerStates
+
+        graph, accounts = self.engine.graph, self.accounts
+        graph.listener = Tracer(trace_writer, accounts, graph.next_number)
+        trace_writer.await_pending_events = self.engine.waits.until_traced
+        header = Header.of_this_process(
+            accounts.clock, accounts.origin, self._gpu_names, self._settings.recorded()
+        )
+        trace_writer.start_run(header, [WorkerStates(accounts), ReplaySource(graph)])
 
     def stop(self) -> bool:
         """Stop all threads and release the GPUs.
@@ -135,7 +145,7 @@ class RuntimeComponents:
             self.store.stop()
             self.pool.release_devices()
             self.accounts.close()
-            self.pool.probes.stop()  # after the accounts, since its last samples may take a while
+            self.pool.stop_probes()  # after the accounts, since its last samples may take a while
             if self._trace_writer is not None:
                 self.engine.graph.listener = None
                 self._trace_writer.close()

@@ -16,7 +16,6 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from stardial._api import life_cycle, summaries
 from stardial._api import settings as _settings
@@ -32,12 +31,14 @@ from stardial.profiling import ProfileError, Profiler
 from stardial.profiling._api import current
 from stardial.profiling._base.clock import host_clock
 from stardial.profiling._base.progress import ProgressBar
-from stardial.profiling._recording.writer import TraceWriter
 from stardial.workers import Worker
 from stardial.workers._device import Order
 
 if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
     from stardial._api.capture import TaskGraph
+    from stardial.profiling._recording.writer import TraceWriter
 
 T = TypeVar("T")
 
@@ -237,8 +238,12 @@ class Runtime:
 
     def _open_trace_writer(self, path: Path | None, is_argument: bool) -> TraceWriter | None:
         """Open the trace. A bad path is an error if it was an argument, and otherwise a warning."""
+        if path is None:
+            return None
+        from stardial.profiling._recording.writer import TraceWriter
+
         try:
-            return None if path is None else TraceWriter.into_file(path)
+            return TraceWriter.into_file(path)
         except ProfileError as error:
             if is_argument:
                 raise

@@ -1,12 +1,14 @@
 """Resolves a runtime's settings from its arguments, or else from the environment."""
 
+from __future__ import annotations
+
 import contextlib
 import numbers
 import operator
 import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import attrs
 
@@ -18,10 +20,12 @@ from stardial.profiling._api import current
 from stardial.profiling._base import environment
 from stardial.profiling._base.environment import names_in
 from stardial.profiling._probes.activity import opening
-from stardial.profiling._probes.kernels import conf, figures
-from stardial.profiling._probes.kernels.conf import Conf
+from stardial.profiling._probes.kernels import figures
 from stardial.profiling._probes.preemption.watch import MODES
-from stardial.profiling._recording import size_limit
+from stardial.profiling._recording import limit_setting
+
+if TYPE_CHECKING:
+    from stardial.profiling._probes.kernels.conf import Conf
 
 MAX_WORKERS = 4096
 PROBES = ("pcie", "energy", "stalls", "metrics", "nvtx")
@@ -73,7 +77,7 @@ def resolve(
     if profiling not in (None, True, False):
         raise TypeError(f"profiling must be True, False or None, not {profiling!r}")
     opening.settings()  # These raise if a setting is wrong.
-    size_limit.setting()
+    limit_setting.in_bytes()
     if trace is None:
         trace = next(reversed(current.recorded_paths), None)
     if profiling is None and (trace is not None or probes or counters):
@@ -98,7 +102,7 @@ def resolve(
         ),
         probe_share=_probe_share(probe_share),
         stall_period=_stall_period(),
-        conf=conf.from_environment(),
+        conf=_conf(),
         counters=names_in(counters, "counters"),
         summaries=summaries.from_environment(),
     )
@@ -156,6 +160,14 @@ def _probe_share(given: float | None) -> float:
         if 0 < (share := float(text.removesuffix("%")) / (100 if text[-1] == "%" else 1)) <= 1:
             return share
     raise environment.refuse("PROBE_SHARE", f"{expected}, or a percentage with %")
+
+
+def _conf() -> Conf | None:
+    if (path := environment.path("CONF_FILE")) is None:
+        return None
+    from stardial.profiling._probes.kernels import conf
+
+    return conf.read(path)
 
 
 def _stall_period() -> int:

@@ -19,7 +19,7 @@ from stardial._tasks.wait_queue import WaitQueue
 from stardial.profiling._accounting.info import TaskInfo
 from stardial.profiling._base.interrupts import reentrancy_guard
 from stardial.profiling._base.timespec import Timespec
-from stardial.profiling._format.events.task import NOT_MEASURED
+from stardial.profiling._format.timing import NOT_MEASURED
 from stardial.workers._probe_results import ProbeResults
 
 T = TypeVar("T")

@@ -1,6 +1,9 @@
 """Creates, starts and stops a runtime's workers, with their device memories and hooks."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from stardial._api.settings import Settings
 from stardial._core.dispatch import Dispatcher
@@ -11,20 +14,18 @@ from stardial._scheduling.idle_workers import IdleWorkers
 from stardial._tasks.nodes import Job
 from stardial.profiling._accounting.accounts import Accounts
 from stardial.profiling._accounting.bus_account import HOST
-from stardial.profiling._probes.kernels.conf import Conf
-from stardial.profiling._probes.kernels.figures import METRICS, Request
-from stardial.profiling._probes.kernels.live import LiveControl
 from stardial.profiling._probes.preemption.watch import PreemptionWatch
-from stardial.profiling._recording.attached_probes import AttachedProbes
-from stardial.profiling._recording.writer import TraceWriter
 from stardial.workers import Worker, _blas
 from stardial.workers._cpu import CpuWorker
 from stardial.workers._cuda.worker import CudaWorker
 from stardial.workers._device import Device
 from stardial.workers._hooks.base import Hook, Hooks
-from stardial.workers._hooks.counters import CounterHook
-from stardial.workers._hooks.kernels import KernelHook
 from stardial.workers._thread import WorkerThread
+
+if TYPE_CHECKING:
+    from stardial.profiling._probes.kernels.live import LiveControl
+    from stardial.profiling._recording.attached_probes import AttachedProbes
+    from stardial.profiling._recording.writer import TraceWriter
 
 
 def describe_workers(accounts: Accounts) -> tuple[Worker, ...]:
@@ -50,12 +51,20 @@ class WorkerPool:
         self._accounts = accounts
         self._settings = settings
         self._trace_writer = trace_writer
-        self.probes = AttachedProbes(accounts, trace_writer)
-        self._live = (
-            None if settings.conf is None else LiveControl(settings.conf, accounts.warn_once)
-        )
+        self._probes: AttachedProbes | None = None
+        if settings.probes or devices:
+            from stardial.profiling._recording.attached_probes import AttachedProbes
+
+            self._probes = AttachedProbes(accounts, trace_writer)
+        self._live: LiveControl | None = None
+        if settings.conf is not None:
+            from stardial.profiling._probes.kernels.live import LiveControl
+
+            self._live = LiveControl(settings.conf, accounts.warn_once)
         self._on_kernels = {"stalls", "metrics"} & set(settings.probes)
         if self._on_kernels and not devices:
+            from stardial.workers._hooks.kernels import KernelHook
+
             accounts.warn_once.warn(f"{KernelHook.what} is not measured: the runtime has no GPU")
         self._ranges = None
         if "nvtx" in settings.probes:
@@ -100,7 +109,8 @@ class WorkerPool:
         if len(self._accounts.cpus) > 1:
             _blas.limit(self)
         self._accounts.start(self._trace_writer is not None)
-        self.probes.start(self._settings.probes, [memory.device.uuid for memory in self.memories])
+        if self._probes is not None:
+            self._probes.start(self._settings.probes, [each.device.uuid for each in self.memories])
         for thread in self.threads:
             thread.start()
 
@@ -111,6 +121,10 @@ class WorkerPool:
         _blas.restore(self)
         if self._live is not None:
             self._live.stop()
+
+    def stop_probes(self) -> None:
+        if self._probes is not None:
+            self._probes.stop()
 
     def release_devices(self) -> None:
         while self.memories:
@@ -123,6 +137,8 @@ class WorkerPool:
         if self._ranges is not None:
             hooks.append(self._ranges)
         if self._settings.counters and worker.kind == "cpu":
+            from stardial.workers._hooks.counters import CounterHook
+
             account = accounts.workers[worker.id]
             hooks.append(
                 CounterHook(
@@ -134,6 +150,10 @@ class WorkerPool:
         return Hooks(hooks, accounts.warn_once) if hooks else None
 
     def _kernel_hook(self, worker: Worker, device: Device) -> Hook:
+        from stardial.profiling._probes.kernels.conf import Conf
+        from stardial.profiling._probes.kernels.figures import METRICS, Request
+        from stardial.workers._hooks.kernels import KernelHook
+
         settings, accounts = self._settings, self._accounts
         conf = settings.conf or Conf()
         request = Request(

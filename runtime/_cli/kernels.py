@@ -48,7 +48,7 @@ from stardial.profiling._probes.kernels.instruments import LaunchCall
 from stardial.profiling._probes.kernels.live import LiveControl
 from stardial.profiling._probes.kernels.source import Excerpts
 from stardial.profiling._probes.kernels.summary import KernelTotals, Summary
-from stardial.profiling._recording import size_limit
+from stardial.profiling._recording import limit_setting
 from stardial.profiling._recording.process import Share
 from stardial.profiling._renderers import terminal
 from stardial.profiling._renderers.sections import kernels as kernel_sections
@@ -89,7 +89,7 @@ def _kernels(options: argparse.Namespace) -> int:
         raise StardialError(f"{script[0]}: No such file or directory")
     try:
         opening.settings()
-        size_limit.setting()
+        limit_setting.in_bytes()
         request = _request(options, conf.from_environment() or conf.Conf())
     except ValueError as error:
         raise StardialError(error) from error

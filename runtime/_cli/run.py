@@ -25,7 +25,7 @@ from stardial.profiling._base.text import printable
 from stardial.profiling._format import database
 from stardial.profiling._loading.reader import load_contents
 from stardial.profiling._probes.activity import opening
-from stardial.profiling._recording import at_startup, executions, size_limit
+from stardial.profiling._recording import at_startup, executions, limit_setting
 from stardial.profiling._renderers import terminal
 from stardial.profiling._renderers.sections import report as sections
 
@@ -55,7 +55,7 @@ def _run(options: argparse.Namespace) -> int:
     program = _python_arguments(options)
     try:
         opening.settings()  # A wrong setting is an error before the old profile is gone.
-        size_limit.setting()
+        limit_setting.in_bytes()
     except ValueError as error:
         raise StardialError(error) from error
     with _new_profile(options.output) as name:

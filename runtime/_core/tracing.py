@@ -20,9 +20,9 @@ from stardial.profiling._format.events.chain import SHORTEST, ChainEvent
 from stardial.profiling._format.events.counter import CounterEvent
 from stardial.profiling._format.events.replayed import ReplayedEvent
 from stardial.profiling._format.events.step import StepEvent
-from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
 from stardial.profiling._format.events.wait import WaitEvent
 from stardial.profiling._format.json_text import json_list
+from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.profiling._recording.writer import TraceWriter
 
 # Compiled code finds a `Final` of its own module without a lookup.

@@ -15,6 +15,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 from stardial._memory import coherence
 from stardial._memory.boxes import Box
@@ -28,10 +29,11 @@ from stardial.profiling._accounting.bus_account import HOST, BusAccount
 from stardial.profiling._base.errors import DeviceError
 from stardial.profiling._base.interrupts import retry_until_complete
 from stardial.profiling._base.locks import new_lock
-from stardial.profiling._format.events.transfer import TransferEvent
-from stardial.profiling._recording.writer import TraceWriter
 from stardial.workers._cuda.pool import Pool
 from stardial.workers._device import Block, Device, Upload
+
+if TYPE_CHECKING:
+    from stardial.profiling._recording.writer import TraceWriter
 
 _PREFETCH_SHARE = 0.75  # the fraction of the memory limit that prefetching may fill
 
@@ -286,8 +288,7 @@ class DeviceMemory(MemoryNode):
         if self.on_copy is not None:
             self.on_copy(bus.src, bus.dst, nbytes, max(0, end - start))
         if self._trace_writer is not None and self._accounts.enabled:
-            event = TransferEvent(bus.src, bus.dst, name, nbytes, start, end, eviction)
-            self._trace_writer.add(event)
+            self._trace_writer.add_transfer(bus.src, bus.dst, name, nbytes, start, end, eviction)
 
     def _note_change(self) -> None:
         self._changes += 1

@@ -1,12 +1,11 @@
 """Creates the policy that a runtime's settings name."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from stardial._scheduling.custom import Custom
-from stardial._scheduling.dmda import Dmda
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from stardial._scheduling.idle_workers import IdleWorkers
-from stardial._scheduling.perfmodel import model_file
-from stardial._scheduling.perfmodel.models import Models
 from stardial._scheduling.policy import Policy
 from stardial._scheduling.prefetch import Prefetcher
 from stardial._scheduling.queues import CentralQueue, LocalQueues
@@ -15,6 +14,9 @@ from stardial.profiling._accounting.accounts import Accounts
 from stardial.profiling._base import machine
 from stardial.profiling._base.clock import host_clock
 from stardial.workers import Worker
+
+if TYPE_CHECKING:
+    from stardial._scheduling.perfmodel.models import Models
 
 NAMES = ("dmda", "eager", "lws", "prio")
 
@@ -36,6 +38,12 @@ def make(
         return CentralQueue(use_priority=sched == "prio"), None
     if sched == "lws":
         return LocalQueues(idle_workers), None
+    # These load SQLite, which the simple policies do not need.
+    from stardial._scheduling.custom import Custom
+    from stardial._scheduling.dmda import Dmda
+    from stardial._scheduling.perfmodel import model_file
+    from stardial._scheduling.perfmodel.models import Models
+
     real = accounts.clock is host_clock  # times from an injected clock are not kept
     models = Models([machine.processor(), *gpus], accounts, model_file.path() if real else None)
     if isinstance(sched, Scheduler):

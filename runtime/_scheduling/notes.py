@@ -1,7 +1,13 @@
 """What the policies that use performance models remember about each job."""
 
-from stardial._scheduling.perfmodel.models import Footprint, Models
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from stardial._tasks.nodes import Job, SchedulerNotes
+
+if TYPE_CHECKING:
+    from stardial._scheduling.perfmodel.models import Footprint, Models
 
 
 class ModelNotes(SchedulerNotes):

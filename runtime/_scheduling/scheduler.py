@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from stardial._scheduling.notes import notes_of
 from stardial._scheduling.perfmodel.estimates import UNKNOWN
-from stardial._scheduling.perfmodel.models import Models
 from stardial._tasks.nodes import Job
 from stardial.profiling._base.timespec import Timespec
 from stardial.workers import Worker
+
+if TYPE_CHECKING:
+    from stardial._scheduling.perfmodel.models import Models
 
 
 class ReadyTask:

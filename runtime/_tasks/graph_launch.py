@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
+from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 
 
 class CodeletShare(NamedTuple):

@@ -18,7 +18,7 @@ from stardial._memory.private import Partials, Private
 from stardial._tasks.failure import Failure
 from stardial._tasks.wait_queue import WaitQueue
 from stardial.profiling._base.errors import StardialError
-from stardial.profiling._format.events.task import TaskTiming
+from stardial.profiling._format.timing import TaskTiming
 from stardial.workers._probe_results import ProbeResults
 from stardial.workers._protocols import CudaBody
 

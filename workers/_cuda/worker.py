@@ -26,8 +26,8 @@ import numpy as np
 
 from stardial.profiling._accounting.device_account import DeviceAccount, Span
 from stardial.profiling._base.errors import DeviceError
-from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
 from stardial.profiling._format.states import OVERHEAD, SCHEDULING, SLEEPING, WAITING
+from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.profiling._probes.preemption.watch import PreemptionWatch
 from stardial.workers._device import Device, Event, StreamOrder
 from stardial.workers._hooks.base import Hooks

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+PLAIN_CALLABLE = "-", "-"
+"""The fingerprints of a task with no codelet. A name alone is too little to store a model by."""
 _DEPTH = 2  # the body, the kernels and helpers that it names, and theirs
 _PLAIN = (int, float, complex, str, bytes, bool, tuple)
 

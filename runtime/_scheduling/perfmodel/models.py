@@ -12,17 +12,16 @@ from stardial._memory.coherence import missing_bytes
 from stardial._memory.data import ON_HOST, Data
 from stardial._scheduling.perfmodel import model_file
 from stardial._scheduling.perfmodel.estimates import KEPT, Series, SizeModel
+from stardial._scheduling.perfmodel.fingerprint import PLAIN_CALLABLE
 from stardial._scheduling.perfmodel.model_file import Row
 from stardial.profiling._accounting.accounts import Accounts
 from stardial.profiling._accounting.bus_account import HOST
 from stardial.profiling._base.errors import StardialError
 from stardial.profiling._base.locks import new_rlock
-from stardial.profiling._format.events.task import TaskTiming
 from stardial.profiling._format.texts import storable
+from stardial.profiling._format.timing import TaskTiming
 from stardial.profiling._probes.kernels.session import anyone_listening
 
-PLAIN_CALLABLE = "-", "-"
-"""The fingerprints of a task with no codelet. A name alone is too little to store a model by."""
 _USUAL_BUS = 20_000.0, 0.1  # 20 us and 10 GB/s, until it has been measured
 _MAX_FOOTPRINTS: Final = 20_000
 _SHARE_DECAY: Final = 0.75  # the weight of the past when a task updates its GPU's share

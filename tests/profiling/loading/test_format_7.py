@@ -15,7 +15,7 @@ import stardial as sd
 from stardial import profiling
 from stardial.profiling._format import database, json_text
 from stardial.profiling._format.buffer import EventBuffer
-from stardial.profiling._format.events.task import TaskTiming
+from stardial.profiling._format.timing import TaskTiming
 from stardial.profiling._loading.tables.run_tables import RunTables
 from stardial.profiling._loading.tables.task_reader import read_tasks
 from stardial.profiling._recording.sinks import Batch, Header, RunWriter

@@ -14,7 +14,7 @@ import stardial as sd
 from stardial import profiling
 from stardial._cli import main
 from stardial.profiling._format import buffer, checkpoints, database
-from stardial.profiling._recording import size_limit
+from stardial.profiling._recording import limit_setting
 from stardial.profiling._trimming import rows, trim
 
 MIB = 2**20
@@ -49,7 +49,7 @@ def drop(path, limit):
 def serve(path, limit, batches=60, requests=50, before_each=lambda service: None):
     """Drop detail after each batch, as the helper process would."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(size_limit, "setting", lambda: limit)
+        patch.setattr(limit_setting, "in_bytes", lambda: limit)
         running = service.Service(path)
     for number in range(batches):
         before_each(running)
@@ -146,7 +146,7 @@ def test_names_threads_and_waits_without_end_do_not_fill_the_file(path, monkeypa
 
 
 def test_two_helpers_do_not_count_the_same_detail_twice(whole, path, monkeypatch):
-    monkeypatch.setattr(size_limit, "setting", lambda: MIB)
+    monkeypatch.setattr(limit_setting, "in_bytes", lambda: MIB)
     service.write(path, 60, 50)
     plan = trim._plan
 

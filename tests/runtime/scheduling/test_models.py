@@ -20,7 +20,7 @@ from stardial._scheduling.perfmodel import fingerprint, model_file
 from stardial._scheduling.perfmodel.estimates import UNKNOWN, SizeModel
 from stardial._scheduling.perfmodel.models import Models
 from stardial.profiling._accounting.accounts import Accounts
-from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
+from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 
 FIXTURE = ROOT / "tests" / "fixtures" / "models-1.sqlite"
 

@@ -24,7 +24,7 @@ from stardial._scheduling.perfmodel.models import Models
 from stardial._scheduling.prefetch import Prefetcher
 from stardial._tasks.nodes import READY, RUNNING, Job, Submission, TrackedData
 from stardial.profiling._accounting.accounts import Accounts
-from stardial.profiling._format.events.task import NOT_MEASURED, TaskTiming
+from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 
 LARGE = (1024, 256)  # enough bytes to be moved early
 
