@@ -26,7 +26,8 @@ HOT = """
     _scheduling/perfmodel/estimates _scheduling/perfmodel/models _scheduling/policy
     _scheduling/prefetch _scheduling/queues _tasks/nodes profiling/_accounting/device_account
     profiling/_accounting/state_log profiling/_accounting/worker_account
-    profiling/_format/events/task profiling/_format/intervals profiling/_format/timing profiling/_probes/preemption/watch
+    profiling/_format/events/task profiling/_format/intervals profiling/_format/timing
+    profiling/_probes/preemption/watch
     workers/_cpu workers/_cuda/events workers/_cuda/gpu
     workers/_cuda/worker workers/_thread
 """.split()  # noqa: SIM905
