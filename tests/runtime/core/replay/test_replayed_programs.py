@@ -114,3 +114,29 @@ def test_on_gpus_that_must_evict_and_cpu_workers_together(sched):
         replay()
     assert [device.allocated for device in devices] == [0, 0]
     assert all(device.uploaded and device.downloaded for device in devices)
+
+
+@pytest.mark.parametrize("share_on_gpu", [6, 10])
+def test_in_cuda_graphs_among_ordinary_tasks(share_on_gpu, tmp_path):
+    def codelet_of(call):
+        kind, shift = call[0], call[-1]
+        codelet, body = mixer(kind, True), mixer(kind, True)
+
+        def launch(*args):
+            sd.current_stream().enqueue(body, *args)
+            return "no capture" if shift == 5 else None
+
+        return codelet.cuda(launch).options(where="cuda" if shift < share_on_gpu else "cpu")
+
+    @given(st.lists(calls, min_size=1, max_size=12), actions)
+    def replay(captured, script):
+        check(rt, codelet_of, captured, script)
+
+    device = FakeDevice(seed=0)
+    with runtime_on([device], ncpu=2, trace=tmp_path / "run.stardial") as rt:
+        replay()
+    assert device.graph_launches > 100
+    assert device.allocated == 0
+    profile = sd.profiling.load(tmp_path / "run.stardial")
+    executed = [rt.profiler.worker_get_info(worker.id).executed_tasks for worker in rt.workers]
+    assert [worker["task_count"] for worker in profile.report()["workers"]] == executed
