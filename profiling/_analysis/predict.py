@@ -127,8 +127,8 @@ def _assumptions_for_run(
             yield f"Tasks hold {name} for {share(held.sum(), busy)} of their time, one at a time."
     if run.is_total.any():
         yield (
-            "A replay in the native loop gains nothing from more workers. It may in fact, but its "
-            "tasks are recorded only as totals, which cannot be shared out again."
+            "A replay in the native loop gains nothing from more workers, nor does a CUDA graph. "
+            "Their tasks are recorded only as totals, which cannot be shared out again."
         )
     if analysis.blocked.any():
         yield "A task that waited for other tasks inside its body waits as long again."
