@@ -340,7 +340,8 @@ class Graph:
         """Take back a job that was started early and has had no effect, to start it as usual."""
         job.state, job.started_early = BLOCKED, False
         job.push_start = job.push_end = job.timing = None
-        if self.cancelling and self._may_cancel(job):
+        is_dropped = any([replay.has_dropped(job) for replay in self.running_replays])  # noqa: C419
+        if (self.cancelling or is_dropped) and self._may_cancel(job):
             self._mark_cancelled(job)
         if not job.blockers and not self._start_job(job):
             self.release(job)

@@ -55,6 +55,9 @@ class Replay(Protocol):
     def stop_if_failed(self, job: Job) -> None:
         """Fail with the error of a job that has just failed, if it belongs to this replay."""
 
+    def has_dropped(self, job: Job) -> bool:
+        """Return whether it has been stopped, and the job belongs to it."""
+
     def job_for_idle_worker(self, worker_bit: int) -> Job | None:
         """Return a running job in which a worker helps, if the replay can use one."""
 

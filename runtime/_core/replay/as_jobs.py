@@ -70,8 +70,8 @@ class JobReplay(Execution):
         self._latest: list[Node] = []
         """The nodes of the last pass that was made."""
         self._first: Continuation | None = Continuation(self._continue)
-        self._batches: dict[Continuation, tuple[int, list[Node]]] = {}
-        """The first pass and the nodes of each batch in flight, by the node that follows them."""
+        self._batches: dict[Continuation, tuple[range, list[Node]]] = {}
+        """The passes and the nodes of each batch in flight, by the node that follows them."""
 
     def is_complete(self) -> bool:
         return self._first is None
@@ -85,9 +85,11 @@ class JobReplay(Execution):
         self._first, self._latest = None, []
 
     def note_pass(self, job: Job, error: BaseException) -> None:
-        for first_pass, jobs in list(self._batches.values()):
-            if job in jobs:
-                self._note_pass(error, first_pass + jobs.index(job) // len(self._jobs.plan.tasks))
+        for passes, jobs in list(self._batches.values()):
+            if jobs == [job]:
+                self._note_pass(error, passes.start, len(passes))
+            elif job in jobs:
+                self._note_pass(error, passes[jobs.index(job) * len(passes) // len(jobs)])
 
     def _owns(self, job: Job) -> bool:
         return any(job in jobs for _, jobs in self._batches.values())
@@ -130,8 +132,9 @@ class JobReplay(Execution):
         graph, end = self.graph, Continuation(self._continue)
         nodes: list[Node] = []
         clean_ups: list[InternalTask] = []
-        self._batches[end] = self._passes_made, nodes
+        first = self._passes_made
         self._passes_made += self._make_passes(nodes, clean_ups)
+        self._batches[end] = range(first, self._passes_made), nodes
         self._wait_for(end)
         for node in nodes:
             if node.successors is None:

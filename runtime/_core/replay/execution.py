@@ -82,6 +82,9 @@ class Execution:
                 graph.fail(self.job, error, job.failure)
                 graph.cancel(self.stop())
 
+    def has_dropped(self, job: Job) -> bool:
+        return self.is_stopped and self._owns(job)
+
     def numbers_left(self) -> int:
         passes_left = self._passes_left() if self.has_begun else self.passes
         return self._reserved * passes_left // max(1, self.passes)
@@ -122,9 +125,11 @@ class Execution:
             return self.graph.numbered
         return self.first_step + self._used
 
-    def _note_pass(self, error: BaseException, index: int) -> None:
+    def _note_pass(self, error: BaseException, index: int, count: int = 1) -> None:
+        """Say that an error arose in one of `count` passes, the first of which has this index."""
+        when = f"{index + 1:,}" if count == 1 else f"{index + 1:,} to {index + count:,}"
         with contextlib.suppress(Exception):  # its class may forbid new attributes
-            error.add_note(f"It failed in pass {index + 1:,} of {self.passes:,} of a replay.")
+            error.add_note(f"It failed in pass {when} of {self.passes:,} of a replay.")
 
     def _enter(self) -> None:
         graph, job = self.graph, self.job

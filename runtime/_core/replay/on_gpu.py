@@ -155,7 +155,7 @@ class GpuReplay(JobReplay):
 
     def _continue(self, node: Continuation) -> None:
         program = self._program
-        for job in self._batches.get(node, (0, ()))[1]:
+        for job in self._batches.get(node, (None, ()))[1]:
             if type(job) is Job and type(job.result) is GraphLaunch and job.timing is not None:
                 program.pass_duration = (job.timing.end - job.timing.start) // job.result.passes
         if self._batches.keys() <= {node} and not self.is_stopped:

@@ -278,6 +278,8 @@ def test_a_fault_of_the_device_stops_the_replay():
         body = counted([], lambda x: sd.current_stream().enqueue(fault_at_50, x))
         error = capture(rt, (add, x, 1), (body, x)).replay(FOR_EVER).exception(PATIENCE)
     assert isinstance(error, sd.DeviceError)
+    passes = re.findall(r"[\d,]+", error.__notes__[-1].partition(" of ")[0])
+    assert int(passes[0]) <= 25 <= int(passes[-1].replace(",", ""))
 
 
 @pytest.mark.parametrize("how", ["cancel", "ctrl-c"])
