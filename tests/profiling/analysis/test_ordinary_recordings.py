@@ -46,9 +46,10 @@ def test_the_other_lines_of_a_slow_function_are_named(folder):
     assert (first["line"], "That includes with_torch.py:113 (" in first["message"]) == (114, True)
 
 
-def test_the_line_at_which_jax_waits_is_not_called_host_code(folder):
-    findings = report_of(folder, "jax-host_sync_logged_loss")["findings"]
-    assert [finding["kind"] for finding in findings if finding["line"] == 58] == ["host_sync"]
+@pytest.mark.parametrize(("name", "line"), [("logged_loss", 58), ("blocking_each_step", 114)])
+def test_a_wait_in_jax_is_the_only_finding(folder, name, line):
+    findings = report_of(folder, f"jax-host_sync_{name}")["findings"]
+    assert [(finding["kind"], finding["line"]) for finding in findings] == [("host_sync", line)]
 
 
 def test_a_training_loop_that_waits_for_its_loader(folder):

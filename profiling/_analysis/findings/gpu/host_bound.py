@@ -15,7 +15,7 @@ from stardial.profiling._analysis.findings.gpu.evidence import REPEATED, GpuEvid
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._analysis.gpu.idle import HOST_CODE
 from stardial.profiling._base.text import count, share
-from stardial.profiling._format.activity import STARDIAL_CODE, USER_CODE
+from stardial.profiling._format.activity import LAUNCH_CALL, STARDIAL_CODE, USER_CODE
 from stardial.profiling._format.event_kind import NEVER
 from stardial.profiling._format.events.process.frame import FrameEvent
 from stardial.profiling._loading.arrays import Ints
@@ -34,6 +34,7 @@ _ADVICE_FOR_WORKERS = (
     "that they are started only once."
 )
 _WAITING_FOR_WORKERS = "torch/utils/data/dataloader.py", "_try_get_data"
+_SLOW_DISPATCH_NS = 500_000
 _MIN_SHARE_OF_LINE = 0.05
 _ADVICE_FOR_SET_UP = "It is not in a loop, so it matters less in a longer run. Make it faster."
 
@@ -53,6 +54,8 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     next_lines = evidence.line_of_call[pieces.calls[rows]]
     for next_line, members in split_by(next_lines, np.arange(len(rows))):
         for key, fraction in _blame(evidence, rows[members], next_line):
+            if key[1] and _is_dispatch(evidence, rows[members], key[0], next_line):
+                continue
             costs[key] += fraction * int(times[members].sum())
             parts[key].append(rows[members])
 
@@ -125,6 +128,19 @@ def _blame(
             return
     for line, time in innermost.items():
         yield (line, True), time / whole
+
+
+def _is_dispatch(evidence: GpuEvidence, group: Ints, line: SourceLine, next_line: int) -> bool:
+    """Tell whether short pauses in a line are its library's way to that line's own launch.
+
+    JAX needs 200 to 400 us to launch a compiled function on a GPU that it has waited for.
+    """
+    pieces = evidence.pieces
+    if next_line == NEVER or evidence.process.lines[next_line] != line:
+        return False
+    launches = evidence.calls["kind"][pieces.calls[group]] == LAUNCH_CALL
+    pauses = len(np.unique(pieces.gaps[group]))
+    return bool(launches.all()) and evidence.time_of(group) <= pauses * _SLOW_DISPATCH_NS
 
 
 def _beside(line: SourceLine, other: SourceLine) -> bool:

@@ -18,7 +18,7 @@ from stardial.profiling._analysis.findings.gpu.evidence import (
     GpuEvidence,
     heaviest,
 )
-from stardial.profiling._analysis.findings.gpu.repeated_waits import repeated_waits
+from stardial.profiling._analysis.findings.gpu.repeated_waits import SAMPLED, repeated_waits
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._base.text import count
 from stardial.profiling._format.activity import DOWNLOAD, UPLOAD
@@ -52,14 +52,16 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
 
     top = heaviest(lines, ends - starts)
     line = evidence.process.lines[top]
-    action, advice = _ADVICE[heaviest(copies[lines == top], (ends - starts)[lines == top])]
+    kind = heaviest(copies[lines == top], (ends - starts)[lines == top])
+    action, advice = _ADVICE.get(kind, _ADVICE[NEVER])
+    times = "again and again" if kind == SAMPLED else count(int((lines == top).sum()), "time")
     counts = np.bincount(lines)
     frequent = np.flatnonzero(counts >= _MIN_SHARE_OF_WAITS * counts[top]).tolist()
     others = [place(evidence.process.lines[n]) for n in frequent if n != top]
     also = f" Change {', '.join(others[:4])} too, which also wait{'s' * (len(others) == 1)}."
     text = (
         f"{evidence.describe_idle(cost)} because {place(line)} {action} "
-        f"{count(int((lines == top).sum()), 'time')}{quote(line)} The host cannot launch more work "
+        f"{times}{quote(line)} The host cannot launch more work "
         f"while it waits. {advice}{also if others else ''}"
     )
     yield evidence.finding(KIND, cost, line, (int(edges[0]), int(edges[-1])), text)
