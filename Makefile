@@ -23,8 +23,10 @@ test: $(VENV)/with-test $(if $(FREE_THREADED),,$(VENV)/with-test-gil)
 test-compiled: $(VENV)/with-test $(VENV)/compiled
 	PYTHONPATH=$(abspath $(VENV)/compiled) $(BIN)/pytest
 
+# SCRIPT names another script in benchmarks/, and BENCH gives its arguments.
+SCRIPT ?= run.py
 bench: $(VENV)/with-bench $(VENV)/compiled
-	PYTHONPATH=$(abspath $(VENV)/compiled) $(BIN)/python benchmarks/run.py $(BENCH)
+	PYTHONPATH=$(abspath $(VENV)/compiled) $(BIN)/python benchmarks/$(SCRIPT) $(BENCH)
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

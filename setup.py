@@ -21,7 +21,7 @@ HOT = """
     _memory/data _memory/device_memory _memory/interfaces/base _memory/interfaces/arrays
     _memory/interfaces/composite _memory/interfaces/device _memory/interfaces/sparse
     _memory/boxes _memory/leases _memory/interfaces/selection _core/dependencies _core/slices
-    _api/operands _core/launched
+    _api/operands _core/launched _core/yielding
     _scheduling/custom _scheduling/dmda _scheduling/idle_workers _scheduling/notes
     _scheduling/perfmodel/estimates _scheduling/perfmodel/models _scheduling/policy
     _scheduling/prefetch _scheduling/queues _tasks/nodes profiling/_accounting/device_account

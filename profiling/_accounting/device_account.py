@@ -35,6 +35,7 @@ from stardial.profiling._format.states import (
     FIELDS,
     OVERHEAD,
     PREEMPTED,
+    SCHEDULING,
     SLEEPING,
     WAITING,
 )
@@ -176,6 +177,10 @@ class DeviceAccount(WorkerAccount):
     def is_running(self) -> bool:
         """Tell whether a task has been launched and not yet confirmed."""
         return bool(self._launches)
+
+    def is_launching(self) -> bool:
+        """Tell whether the thread is at work on tasks, and not asleep or compiling."""
+        return self._state in (SCHEDULING, WAITING, OVERHEAD)
 
     def lifetime(self) -> Lifetime:
         return super().lifetime()._replace(unwatched=self.unwatched)

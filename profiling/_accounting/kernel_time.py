@@ -57,19 +57,24 @@ class TaskKernels:
     def __init__(self, awaited: deque[AwaitedTask]) -> None:
         """Time the tasks that the worker appends to `awaited` as they end."""
         self._awaited = awaited
-        self._launches = _records(b"", activity.CALLS)
-        self._kernels = _records(b"", activity.OPERATIONS)
+        # NumPy copies plain rows several times as fast as records.
+        self._launches = np.empty((2, 0), np.int64)
+        """The correlation ids and the starts of the worker's launches."""
+        self._kernels = np.empty((3, 0), np.int64)
+        """The correlation ids, starts and ends of the kernels that are not yet counted."""
 
     def add(self, thread: int | None, calls: bytes, operations: bytes) -> None:
         """Keep the launches of the worker's thread, and the kernels that they may have made."""
         made, ran = _records(calls, activity.CALLS), _records(operations, activity.OPERATIONS)
-        made = made[(made["thread"] == thread) & (made["kind"] == activity.LAUNCH_CALL)]
-        self._launches = np.concatenate([self._launches, made], dtype=made.dtype)
-        ran = np.concatenate([self._kernels, ran[ran["kind"] == activity.KERNEL]], dtype=ran.dtype)
-        claimed = np.isin(ran["correlation"], self._launches["correlation"])
+        is_launch = (made["thread"] == thread) & (made["kind"] == activity.LAUNCH_CALL)
+        self._launches = _extended(self._launches, made, is_launch, "correlation", "start")
+        is_kernel = ran["kind"] == activity.KERNEL
+        kernels = _extended(self._kernels, ran, is_kernel, "correlation", "start", "end")
+        correlations, _, ends = kernels
+        claimed = np.isin(correlations, self._launches[0])
         # A short kernel can be reported before the call that launched it has returned.
-        recent = ran["end"] > ran["end"].max(initial=0) - _KEEP_UNCLAIMED_NS
-        self._kernels = ran[claimed | recent]
+        recent = ends > ends.max(initial=0) - _KEEP_UNCLAIMED_NS
+        self._kernels = kernels.compress(claimed | recent, axis=1)
 
     def settle(self, complete_until: int, window_start: int) -> int:
         """Time the tasks whose kernels have all been added. Return their time in the window."""
@@ -85,28 +90,38 @@ class TaskKernels:
         ).T
         following = self._awaited[len(done)] if len(self._awaited) > len(done) else None
         limit = ended[-1] if following is None else min(ended[-1], following.timing.popped)
-        kernels, launched = self._take_kernels(launched_until=limit)
+        starts, ends, launched = self._take_kernels(launched_until=limit)
         tasks = taken.searchsorted(launched, "right") - 1
         inside = (tasks >= 0) & (launched <= ended[tasks])
-        tasks, starts, ends = tasks[inside], kernels["start"][inside], kernels["end"][inside]
+        tasks, starts, ends = tasks[inside], starts[inside], ends[inside]
         gaps = Spans.union(*np.array([g for t in done for g in t.gaps]).reshape(-1, 2).T)
         executing = ended - began - preempted
         whole = time_of_each_task(tasks, starts, ends, len(done), gaps).clip(0, executing)
-        in_window = time_of_each_task(tasks, starts.clip(window_start), ends, len(done), gaps)
+        in_window = whole
+        if (starts < window_start).any():
+            in_window = time_of_each_task(tasks, starts.clip(window_start), ends, len(done), gaps)
         for task, time in zip(done, whole.tolist(), strict=True):
             task.timing.kernel = time
             self._awaited.popleft()
         return int(np.minimum(whole, in_window).sum())
 
-    def _take_kernels(self, launched_until: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """Remove the launches up to an instant. Return their kernels, and their launch times."""
-        is_taken = self._launches["start"] <= launched_until
-        launches, self._launches = self._launches[is_taken], self._launches[~is_taken]
-        launches = launches[np.argsort(launches["correlation"])]
-        theirs = np.isin(self._kernels["correlation"], launches["correlation"])
-        kernels, self._kernels = self._kernels[theirs], self._kernels[~theirs]
-        launch_of_kernel = launches["correlation"].searchsorted(kernels["correlation"])
-        return kernels, launches["start"][launch_of_kernel]
+    def _take_kernels(self, launched_until: int) -> NDArray[np.int64]:
+        """Remove the launches up to an instant. Return their kernels' starts, ends and launches."""
+        is_taken = self._launches[1] <= launched_until
+        ids, launched = self._launches.compress(is_taken, axis=1)
+        self._launches = self._launches.compress(~is_taken, axis=1)
+        theirs = np.isin(self._kernels[0], ids)
+        correlations, starts, ends = self._kernels.compress(theirs, axis=1)
+        self._kernels = self._kernels.compress(~theirs, axis=1)
+        order = np.argsort(ids, kind="stable")
+        return np.array([starts, ends, launched[order[ids[order].searchsorted(correlations)]]])
+
+
+def _extended(
+    table: NDArray[np.int64], records: NDArray[Any], chosen: NDArray[np.bool_], *fields: str
+) -> NDArray[np.int64]:
+    """Return the table with a further column for each chosen record, and a row for each field."""
+    return np.hstack([table, np.array([records[field][chosen] for field in fields], np.int64)])
 
 
 def _records(data: bytes, layout: activity.Layout) -> NDArray[Any]:

@@ -12,12 +12,11 @@ may call is idempotent, so that it can be finished after Ctrl-C; see profiling/_
 """
 
 import functools
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from queue import SimpleQueue
-from typing import Any, Final
+from typing import Any
 
 from stardial._core import slices
 from stardial._core.dependencies import (
@@ -31,6 +30,7 @@ from stardial._core.folds import Folds
 from stardial._core.groups import Groups, take_turns
 from stardial._core.launched import Launched
 from stardial._core.protocols import Listener, Replay
+from stardial._core.yielding import GPU_TASKS_BETWEEN_YIELDS, TASKS_BETWEEN_YIELDS, Yielding
 from stardial._memory.access import RW
 from stardial._scheduling.idle_workers import IdleWorkers
 from stardial._scheduling.policy import Policy
@@ -60,11 +60,6 @@ from stardial.profiling._accounting.accounts import Accounts
 from stardial.profiling._base.errors import ShutDownError, StardialError
 from stardial.profiling._base.interrupts import reentered, reentrancy_guard, retry_until_complete
 from stardial.profiling._base.locks import new_rlock
-
-_CHECK_EVERY: Final = 128  # tasks
-_BACKLOG: Final = 100
-"""With more unfinished nodes, a submitter offers the GIL to the workers."""
-_MAX_CHECKS_SKIPPED: Final = 32
 
 
 class Graph:
@@ -114,7 +109,8 @@ class Graph:
         self._scheduler = scheduler
         self._idle_workers = idle_workers
         self.accounts = accounts
-        self._next_backpressure_check = self._checks_to_skip = self._checks_skipped = 0
+        self._yielding = Yielding(idle_workers, self.launched, accounts.gpus)
+        self._next_backpressure_check = self._gpu_jobs = 0
         self._any_failure = False
         # The progress of the current change, so that it can be resumed after Ctrl-C.
         self._marking_done: Node | None = None
@@ -142,10 +138,14 @@ class Graph:
             raise reentered()
         listener = self.listener
         if self.numbered >= self._next_backpressure_check:
-            self._next_backpressure_check = self.numbered + _CHECK_EVERY
+            self._next_backpressure_check = self.numbered + TASKS_BETWEEN_YIELDS
             if listener is not None:
                 listener.apply_backpressure()
-            self._let_workers_catch_up()
+            self._yielding.to_shorten(self.active)
+        if job.mask & self._gpus:
+            self._gpu_jobs += 1
+            if not self._gpu_jobs % GPU_TASKS_BETWEEN_YIELDS:
+                self._yielding.to_gpus()
         with self.lock:
             if self.closed is not None:
                 raise ShutDownError(f"cannot submit {job.name!r}: {self.closed}")
@@ -166,22 +166,6 @@ class Graph:
                 raise
         if self._any_failure:
             self.discarded.clear()
-
-    def _let_workers_catch_up(self) -> None:
-        """Yield the GIL if that is likely to shorten the queue.
-
-        Python lets a submitter keep the GIL for 5 ms, in which it queues a thousand short tasks.
-        Those fall out of the cache and set off the garbage collector, which adds half to their
-        cost. Yielding is of no use if the tasks are long or blocked, so it is then done less.
-        """
-        backlog = len(self.active)
-        if self._checks_to_skip > 0:
-            self._checks_to_skip -= 1
-        elif backlog > _BACKLOG:
-            time.sleep(0)
-            has_helped = backlog - len(self.active) >= _CHECK_EVERY // 2
-            skipped = 0 if has_helped else min(2 * self._checks_skipped + 1, _MAX_CHECKS_SKIPPED)
-            self._checks_to_skip = self._checks_skipped = skipped
 
     def next_number(self) -> int:
         self.numbered += 1
@@ -294,47 +278,20 @@ class Graph:
         jobs, worker_bit = launched.unblocked_by_them(), launched.worker_bit
         while jobs:
             job = jobs.pop()
-            if self._may_start_early(job, worker_bit) and self._scheduler.takes_early(
-                job, worker_bit
-            ):
-                if job.inputs is not None:
-                    if (special := job.submission.special) is not None:
-                        self._start_special(job, special)
-                    pass_results(job)
+            if job in self.replays or not launched.may_follow(job, self.folds, self._any_failure):
+                continue
+            special = None if job.inputs is None else job.submission.special
+            if special is not None and special.results:
+                self._scheduler.shapes_known(job)
+            if self._scheduler.takes_early(job, worker_bit):
+                if special is not None:
+                    self._start_special(job, special)
+                pass_results(job)
                 job.started_early = True
                 if job.submitted is not None:
                     job.push_start = job.push_end = self.clock()
                 return job
         return None
-
-    def _may_start_early(self, job: Job, worker_bit: int) -> bool:
-        """Return whether a job needs nothing of its predecessors but what their kernels write."""
-        if job.done:
-            return False
-        if job.inputs is not None:
-            for _, producer in job.inputs:
-                if not producer.done or producer.failure is not None:
-                    return False
-            special = job.submission.special
-            if special is not None and not self._may_start_special(job, special, worker_bit):
-                return False
-        if self._any_failure:
-            for data in job.accesses:
-                if slices.failure_of(data) is not None:
-                    return False
-        return True
-
-    def _may_start_special(self, job: Job, special: Special, worker_bit: int) -> bool:
-        if special.turns or job in self.replays:
-            return False
-        if special.fold is not None:
-            return self.folds.gpu_for(special.fold[0], special.fold[2]) == worker_bit
-        for result in special.results:
-            if result.failure is not None or result.refusal is not None:
-                return False
-        if special.results:
-            self._scheduler.shapes_known(job)
-        return True
 
     def withdraw(self, job: Job) -> None:
         """Take back a job that was started early and has had no effect, to start it as usual."""

@@ -16,6 +16,8 @@ The graph's lock guards all of this, except that a worker appends to its own lis
 
 from typing import Final
 
+from stardial._core import slices
+from stardial._core.folds import Folds
 from stardial._tasks.nodes import BLOCKED, Job, Node
 
 _MAX_SUCCESSORS: Final = 64
@@ -49,6 +51,29 @@ class Launched:
         if len(found) > 1:
             found.sort(key=_urgency)
         return found
+
+    def may_follow(self, job: Job, folds: Folds, has_any_failed: bool) -> bool:
+        """Return whether a job needs nothing of these but what their kernels write."""
+        if job.done:
+            return False
+        if has_any_failed:
+            for data in job.accesses:
+                if slices.failure_of(data) is not None:
+                    return False
+        if job.inputs is None:
+            return True
+        for _, producer in job.inputs:
+            if not producer.done or producer.failure is not None:
+                return False
+        special = job.submission.special
+        if special is None:
+            return True
+        if special.fold is not None:
+            return folds.gpu_for(special.fold[0], special.fold[2]) == self.worker_bit
+        for result in special.results:
+            if result.failure is not None or result.refusal is not None:
+                return False
+        return not special.turns
 
     def may_be_all_that_block(self, new: Job) -> bool:
         """Return whether a job that has just been linked seems to wait only for these."""
