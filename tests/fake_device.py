@@ -98,7 +98,7 @@ class FakeRecording(FakeStream):
 
     def duration(self):
         start, end = self.events or (FakeEvent(), FakeEvent())
-        return 0 if end.time is None else end.time - start.time
+        return 0 if end.time is None else max(1, end.time - start.time)
 
 
 class FakeRecorder:
@@ -121,7 +121,7 @@ class FakeRecorder:
     def chain(self, recordings):
         whole = FakeRecording(self.device)
         whole.steps = [step for recording in recordings for step in recording.steps]
-        return whole.queue
+        return lambda call: call(whole.queue)
 
     def fill(self, view, value):
         FakeDevice.fill(self, view, value)

@@ -1,9 +1,12 @@
 """The interface through which a replay turns CUDA bodies into CUDA graphs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from stardial.workers._device import Arrays, DeviceQueue
+
+Launcher: TypeAlias = Callable[[Callable[..., Any]], None]
+"""Launches a graph. It calls the driver through its argument, a function like `operator.call`."""
 
 
 class NotCapturable(Exception):
@@ -29,7 +32,7 @@ class Recording(Protocol):
         """Queue the work on the compute stream."""
 
     def duration(self) -> int:
-        """Return the nanoseconds that the last `launch` took on the device, once it has ended."""
+        """Return the nanoseconds that the last `launch` took on the device, or 0 until it ends."""
 
 
 class Recorder(DeviceQueue, Protocol):
@@ -48,5 +51,5 @@ class Recorder(DeviceQueue, Protocol):
         Raises `NotCapturable`, or whatever the call raises, and leaves the device usable.
         """
 
-    def chain(self, recordings: Sequence[Any]) -> Callable[[], None]:
+    def chain(self, recordings: Sequence[Any]) -> Launcher:
         """Return a function that queues the recordings, one after another, in a single launch."""

@@ -46,6 +46,7 @@ class _Launch:
     def __init__(self, time: int) -> None:
         self.time = time
         self.tasks = 1
+        self.gaps: list[Interval] | None = None
 
 
 class _Segment:
@@ -114,10 +115,15 @@ class DeviceAccount(WorkerAccount):
             self._release()
         return now
 
-    def count_body_as(self, tasks: int) -> None:
-        """Note that the body which the thread is in launches a CUDA graph of so many tasks."""
+    def count_body_as(self, tasks: int) -> list[Interval]:
+        """Note that the body which the thread is in launches a CUDA graph of so many tasks.
+
+        Returns a list, which gets the gaps in the launch's span when it is confirmed.
+        """
         assert self._body is not None
-        self._body.tasks = tasks
+        gaps: list[Interval] = []
+        self._body.tasks, self._body.gaps = tasks, gaps
+        return gaps
 
     def end_body(self) -> None:
         self._acquire()
@@ -149,6 +155,8 @@ class DeviceAccount(WorkerAccount):
             for piece in _overlay(self._take_segments(until), launch, span):
                 self._settle(piece)
             self._tasks += launch.tasks
+            if launch.gaps is not None:
+                launch.gaps += gaps
             if self.enabled:
                 self._flops += flops
         finally:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from stardial.profiling._base.clock import Interval
 from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 
 
@@ -20,17 +21,21 @@ class CodeletShare(NamedTuple):
 class GraphLaunch(NamedTuple):
     codelets: Sequence[CodeletShare]
     passes: int
+    gaps: Sequence[Interval]
+    """When another process had the GPU, once the job has ended."""
 
     def divide(self, whole: TaskTiming) -> list[TaskTiming]:
-        """Divide the job's time among the codelets, in proportion to their durations.
+        """Divide the job's executing time among the codelets, in proportion to their durations.
 
         The parts all have the job's `popped`, by which a profile knows that they belong together.
         """
         reached = list(accumulate([each.duration for each in self.codelets], initial=0))
-        total, length = max(1, reached[-1]), whole.end - whole.start
-        reached[-1] = total
-        times = [whole.start + length * each // total for each in reached]
-        lost = [max(0, whole.preempted) * (time - whole.start) // max(1, length) for time in times]
+        total = max(1, reached[-1])
+        executing = whole.end - whole.start - sum([end - start for start, end in self.gaps])
+        unbroken = [whole.start + executing * each // total for each in reached]
+        unbroken[-1] = whole.start + executing
+        times = [whole.start, *map(self._after_gaps, unbroken[1:-1]), whole.end]
+        lost = [time - without_gaps for time, without_gaps in zip(times, unbroken, strict=True)]
         return [
             TaskTiming(
                 worker=whole.worker,
@@ -46,3 +51,10 @@ class GraphLaunch(NamedTuple):
             )
             for n, codelet in enumerate(self.codelets)
         ]
+
+    def _after_gaps(self, time: int) -> int:
+        """Return when the job had done the work that it would have done by `time` with no gaps."""
+        for start, end in self.gaps:
+            if start < time:
+                time += end - start
+        return time

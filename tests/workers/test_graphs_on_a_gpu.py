@@ -90,7 +90,7 @@ BODIES = {
     "numba copying on the device": (lambda x: [launch(x), state.spare.copy_to_device(x)], None),
     "numba reading": (lambda x: [launch(x), x.copy_to_host()], "copies between"),
     "numba reading an element": (lambda x: [launch(x), x[0]], "copies between"),
-    "numba with a host array": (lambda x: [launch(x), launch(np.zeros(SIZE))], "copies between"),
+    "numba with a host array": (lambda x: [launch(x), launch(np.zeros(SIZE), 0)], "copies between"),
     "numba allocating": (lambda x: [launch(x), cuda.device_array(9)], "allocates"),
     "numba calling cupy": (lambda x: cp.add(x := cp.asarray(x), 1, out=x), None),
     "numba allocating through cupy": (lambda x: cupy_cache(cp.asarray(x), True), "through CuPy"),
@@ -142,7 +142,7 @@ def test_a_body_gives_the_same_results_whether_or_not_it_is_captured(rt, name):
     way = str(graph).splitlines()[2]
     if obstacle is None:
         assert way.endswith("runs in a CUDA graph.")
-        assert len(calls) == (1 if arrays == "numba" else 2 + ("cache" in name or "fft" in name))
+        assert len(calls) == (1 if arrays == "numba" else 2 + ("cache" in name))
     else:
         assert obstacle in way.partition("runs as an ordinary task, because ")[2]
         assert len(calls) >= PASSES

@@ -11,8 +11,10 @@ All this runs on the GPU's worker, inside a job whose lease holds the task's dat
 from __future__ import annotations
 
 import functools
+import operator
+import statistics
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -48,6 +50,8 @@ class Gpu:
         """Its worker's bit."""
         self.has_new_obstacle = False
         """Whether a task that is still in a segment has turned out to be an ordinary one."""
+        self.call_from_replay: Callable[..., Any] = operator.call
+        """Calls a function from the line of the running replay, which so gets the kernels."""
         self._recorders: list[Recorder] = []
 
     @property
@@ -130,8 +134,9 @@ class GpuTask:
     def run(self, alone: bool) -> Any:
         """Queue its work for one pass, capturing it if that is due. Returns the body's result."""
 
-    def measure(self) -> None:
-        """Update `duration`, at a time when none of the graph's work is on the device."""
+    def measure(self) -> bool:
+        """Update `duration` from its last `run`. Returns False if that is still on the device."""
+        return True
 
 
 class BodyTask(GpuTask):
@@ -150,6 +155,8 @@ class BodyTask(GpuTask):
         self._places: list[object] = []
         self._warm_ups_left = 0 if self._arrays == "numba" else _WARM_UPS
         self._body: Recording | None = None
+        self._is_unmeasured = False
+        self._durations: deque[int] = deque(maxlen=5)
         self._result: Any = None
         self._attempts = 0
         """How often it has been captured since a recording was last reused."""
@@ -166,6 +173,7 @@ class BodyTask(GpuTask):
         if self.is_current():
             for recording in self.recordings:
                 recording.launch()
+            self._is_unmeasured = True
             return None
         device = self._gpu.memory.device
         self._fill(device)
@@ -179,9 +187,12 @@ class BodyTask(GpuTask):
             self._complete_capture(self._body)
         return result
 
-    def measure(self) -> None:
-        if self._body is not None and self.obstacle is None:
-            self.duration = max(1, self._body.duration())
+    def measure(self) -> bool:
+        if self._is_unmeasured and self._body and (duration := self._body.duration()):
+            self._is_unmeasured = False
+            self._durations.append(duration)
+            self.duration = statistics.median_low(self._durations)
+        return not self._is_unmeasured
 
     def _call_as_usual(self, is_whole_job: bool) -> None:
         device = self._gpu.memory.device
@@ -221,7 +232,7 @@ class BodyTask(GpuTask):
             release_locals(error)
             return False
         body.launch()
-        self._body = body
+        self._body, self._is_unmeasured = body, True
         if body.keeps_memory:
             self.obstacle = _KEEPS_MEMORY if self._result is None else _RETURNS
             gpu.replace_recorder()

@@ -7,7 +7,10 @@ To the worker these are jobs like any other, so data is fetched, held and timed 
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from stardial._core.dispatch import Dispatcher
@@ -49,8 +52,8 @@ class GpuProgram:
         ncpu = len(accounts.cpus)
         for_gpus = [t for t in plan.tasks if isinstance(t, Captured) and t.submission.mask >> ncpu]
         memory = min(memories, key=lambda each: _distance(for_gpus, each, ncpu))
-        self._gpu = Gpu(memory, accounts.gpus[memory.node - 1], 1 << ncpu + memory.node - 1)
-        self._other_gpus = (1 << ncpu + len(memories)) - (1 << ncpu) - self._gpu.bit
+        self.gpu = Gpu(memory, accounts.gpus[memory.node - 1], 1 << ncpu + memory.node - 1)
+        self._other_gpus = (1 << ncpu + len(memories)) - (1 << ncpu) - self.gpu.bit
         producers = {
             producer for task in plan.tasks for _, producer in getattr(task, "captured_inputs", ())
         }
@@ -61,7 +64,7 @@ class GpuProgram:
         self._obstacles: dict[Any, str | None] = reasons
         privates, warned = PrivateArrays(new_private), set[str]()
         self._bodies = {
-            task: BodyTask(task, self._gpu, privates.of(task), flops_of(task, warned))
+            task: BodyTask(task, self.gpu, privates.of(task), flops_of(task, warned))
             for task in chosen
         }
         self.accesses: Accesses = plan.accesses | dict.fromkeys(privates.all.values(), W)
@@ -86,7 +89,7 @@ class GpuProgram:
 
     def is_out_of_date(self) -> bool:
         """Return whether the next pass needs other jobs than the last."""
-        return not self.is_settled or self._gpu.has_new_obstacle
+        return not self.is_settled or self.gpu.has_new_obstacle
 
     def update(self) -> None:
         """Arrange the jobs anew. None of the graph's work may be on the device."""
@@ -101,10 +104,10 @@ class GpuProgram:
         for task in self.plan.tasks:
             if isinstance(task, Fold) and all(member in on_gpu for member in task.members):
                 on_gpu[task] = GpuTask(task, task.accesses, 0.0)
-        self._on_gpu, self._gpu.has_new_obstacle = on_gpu, False
+        self._on_gpu, self.gpu.has_new_obstacle = on_gpu, False
         self.is_settled = all(member.is_captured for member in on_gpu.values())
         self.pass_duration = 2 * sum(member.duration for member in on_gpu.values())
-        return arrange(self.plan, self._gpu, on_gpu) if on_gpu else JobGraph(self.plan)
+        return arrange(self.plan, self.gpu, on_gpu) if on_gpu else JobGraph(self.plan)
 
     def _obstacle(self, task: Captured, is_producer: bool) -> str | None:
         submission = task.submission
@@ -118,8 +121,8 @@ class GpuProgram:
             return "it takes the result of a task; pass a handle instead"
         if any(data.interface.checks_writes and m.writes for data, m in task.accesses.items()):
             return "it writes data that is not a plain array"
-        if not submission.mask & self._gpu.bit:
-            return f"{self._gpu.memory.name}, which has the graph's other data, cannot run it"
+        if not submission.mask & self.gpu.bit:
+            return f"{self.gpu.memory.name}, which has the graph's other data, cannot run it"
         return None
 
 
@@ -143,6 +146,17 @@ def _lack_of_room(tasks: Sequence[Captured], memory: DeviceMemory) -> str | None
     )
 
 
+@functools.lru_cache(256)
+def _caller_at(file: str, name: str, line: int) -> Callable[..., Any]:
+    """Return a function like `operator.call`, whose frame is on a line of the user's code.
+
+    A profile gives each kernel the line that launched it, and a worker's stack has no other.
+    """
+    template = (lambda function, *args: function(*args)).__code__
+    moved = template.replace(co_filename=file, co_name=name, co_qualname=name, co_firstlineno=line)
+    return FunctionType(moved, {})
+
+
 class GpuReplay(JobReplay):
     def __init__(
         self, graph: Graph, dispatcher: Dispatcher, program: GpuProgram, passes: int
@@ -150,11 +164,18 @@ class GpuReplay(JobReplay):
         super().__init__(graph, dispatcher, program.jobs, passes, program.accesses)
         self.plan = program.plan
         self._program = program
+        self._call: Callable[..., Any] = operator.call
         self._join = 0
         """The number of the step that follows all the passes with an earlier arrangement."""
 
+    def submit(self, caller: Any) -> None:
+        code = caller.f_code
+        self._call = _caller_at(code.co_filename, code.co_qualname, caller.f_lineno)
+        super().submit(caller)
+
     def _continue(self, node: Continuation) -> None:
         program = self._program
+        program.gpu.call_from_replay = self._call
         for job in self._batches.get(node, (None, ()))[1]:
             if type(job) is Job and type(job.result) is GraphLaunch and job.timing is not None:
                 program.pass_duration = (job.timing.end - job.timing.start) // job.result.passes

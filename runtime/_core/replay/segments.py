@@ -22,6 +22,7 @@ from stardial._memory.access import R
 from stardial._tasks.errors import note_origin
 from stardial._tasks.graph_launch import CodeletShare, GraphLaunch
 from stardial._tasks.nodes import Special, Submission, nothing
+from stardial.workers._graphs import Launcher
 from stardial.workers._protocols import CudaBody
 
 _MAX_TASKS = 4096
@@ -42,8 +43,10 @@ class Segment(Captured):
         self._gpu = gpu
         self._holders = holders_of(accesses)
         self._places: list[object] = []
-        self._launchers: dict[int, Callable[[], None]] = {}
+        self._launchers: dict[int, Launcher] = {}
         """Its CUDA graphs, by the number of passes in each."""
+        self._jobs, self._next_timed_job = 0, 1
+        self._has_new_times = False
         submission = self.for_passes(1, bool)
         super().__init__(submission, len(submission.operands), [], [], accesses)
 
@@ -64,17 +67,30 @@ class Segment(Captured):
     def _run(self, passes: int, is_stopped: Callable[[], bool], *views: object) -> Any:
         if passes == len(self.members) == 1 and not self.members[0].is_captured:
             return self._run_member(self.members[0], alone=True)
-        done = 0
+        is_timed, done = self._is_due_for_timing(), 0
         while done < passes and not (done and is_stopped()):
-            if self._is_current():
+            if self._is_current() and (done or not is_timed):
                 self._launch(passes - done)
                 done = passes
             else:
                 for member in self.members:
                     self._run_member(member, alone=False)
                 done += 1
-        self._gpu.account.count_body_as(done * len(self.members))
-        return GraphLaunch(self.codelets, done)
+        gaps = self._gpu.account.count_body_as(done * len(self.members))
+        return GraphLaunch(self.codelets, done, gaps)
+
+    def _is_due_for_timing(self) -> bool:
+        """Return whether this job's first pass should launch and time each task on its own.
+
+        The codelets' shares of the time come from such passes, which grow ever rarer.
+        """
+        self._jobs += 1
+        if self._has_new_times and all(member.measure() for member in self.members[::-1]):
+            self.codelets, self._has_new_times = _shares(self.members), False
+        if len(self.codelets) == 1 or self._has_new_times or self._jobs < self._next_timed_job:
+            return False
+        self._next_timed_job, self._has_new_times = 8 * self._jobs, True
+        return True
 
     def _run_member(self, member: GpuTask, alone: bool) -> Any:
         try:
@@ -103,7 +119,7 @@ class Segment(Captured):
                 chained = [each for member in self.members for each in member.recordings] * size
                 self._launchers[size] = self._gpu.recorder.chain(chained)
             for _ in range(launches):
-                self._launchers[size]()
+                self._launchers[size](self._gpu.call_from_replay)
 
 
 def arrange(plan: Plan, gpu: Gpu, on_gpu: Mapping[Any, GpuTask]) -> JobGraph:

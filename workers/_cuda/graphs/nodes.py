@@ -1,5 +1,6 @@
 """Owns the driver's graphs, checks what they contain, and builds larger ones from them."""
 
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -63,11 +64,11 @@ class Executable:
             last = [check(add(whole.handle, last, len(last), what.handle))]
         self._graph = Owned(check(cu.cuGraphInstantiate(whole.handle, 0)), cu.cuGraphExecDestroy)
 
-    def __call__(self) -> None:
-        check(cu.cuGraphLaunch(self._graph.handle, self._stream))
+    def __call__(self, call: Callable[..., Any] = operator.call) -> None:
+        check(call(cu.cuGraphLaunch, self._graph.handle, self._stream))
 
     def duration(self) -> int:
-        """Return the nanoseconds of a timed graph's last launch, or 0 if the GPU has failed."""
+        """Return the nanoseconds of a timed graph's last launch, or 0 if it has not ended."""
         with current(self._context):
             failed, milliseconds = cu.cuEventElapsedTime(*(each.handle for each in self._events))
         return 0 if failed else round(milliseconds * 1e6)

@@ -65,14 +65,15 @@ class CudaRecorder:
             kept = libraries.keeps_memory(functools.partial(capture.run, call), int(self._captured))
         return CudaRecording(capture, self._compute, kept)
 
-    def chain(self, recordings: Sequence[CudaRecording]) -> Callable[[], None]:
+    def chain(self, recordings: Sequence[CudaRecording]) -> Executable:
         graphs = [graph for recording in recordings for graph in recording.graphs]
         return Executable(graphs, self._compute, timed=False)
 
     def view(self, block: Block, like: Array, order: Order, arrays: Arrays) -> Any:
         start, offset, strides = as_window(block, like, order)
         if arrays == "numba":
-            return numba_api.device_array(start + offset, like, strides, self.stream)
+            # With a stream of its own, the array would make CuPy wait for that stream.
+            return numba_api.device_array(start + offset, like, strides, 0)
         of_library = views.of_cupy if arrays == "cupy" else views.of_torch
         return of_library(start + offset, like, strides, self._index)
 

@@ -16,7 +16,7 @@ import numpy as np
 from stardial.profiling._base.clock import Clock
 from stardial.workers._cuda import numba_api
 from stardial.workers._device import Array, Arrays, Block, DeviceQueue, Order
-from stardial.workers._graphs import NotCapturable
+from stardial.workers._graphs import Launcher, NotCapturable
 
 _COPIES = "it copies between the host and the GPU"
 _TOUCH_CONTENTS = "copy_to_host", "copy_to_device", "__setitem__", "__array__"
@@ -36,7 +36,7 @@ class SimulatedRecording:
         start = self._clock()
         for step in self.steps:
             step()
-        self._duration = self._clock() - start
+        self._duration = max(1, self._clock() - start)
 
     def duration(self) -> int:
         return self._duration
@@ -73,10 +73,10 @@ class SimulatedRecorder:
         recording.is_empty = not recording.steps
         return recording
 
-    def chain(self, recordings: Sequence[SimulatedRecording]) -> Callable[[], None]:
+    def chain(self, recordings: Sequence[SimulatedRecording]) -> Launcher:
         whole = SimulatedRecording(self._clock)
         whole.steps = [step for recording in recordings for step in recording.steps]
-        return whole.launch
+        return lambda call: call(whole.launch)
 
     def view(self, block: Block, like: Array, order: Order, arrays: Arrays) -> Any:
         return self._device.view(block, like, order, arrays)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import re
 import signal
 import threading
@@ -16,6 +17,8 @@ from kernels import add, add_up, axpy, by_scratch, copy, cpu, fill, gpu, launch_
 from support import PATIENCE, eventually
 
 import stardial as sd
+from stardial._tasks.graph_launch import CodeletShare, GraphLaunch
+from stardial.profiling._format.timing import TaskTiming
 
 FOR_EVER = 10**15
 IN_A_GRAPH = "runs in a CUDA graph"
@@ -173,7 +176,7 @@ def test_cuda_tasks_are_joined_across_cpu_tasks_that_they_do_not_need():
         graph = capture(rt, *[(place(add), x, 1) for x in xs for place in (gpu, cpu)])
         graph.replay(1).result()
         for body in graph._way._bodies.values():
-            body.measure = lambda: None
+            body.measure = lambda: True
             body.duration = 1
         graph._way.update()
         before = device.graph_launches
@@ -326,8 +329,35 @@ def test_the_accounts_and_the_profile_count_every_task(gpu_runtime, backend, tmp
     if backend == "gpu":
         assert report["gpus"][0]["kernel_count"] >= 4 * passes
         assert 0 < info.kernel_time.ns < info.executing_time.ns
+        assert report["gpus"][0]["kernels"][0]["lines"][0]["file"] == __file__
         in_profile = report["workers"][1]["kernel_ns"]
         assert in_profile == pytest.approx(info.kernel_time.ns, rel=0.01)
+
+
+def test_a_launch_is_divided_among_its_codelets_around_its_gaps():
+    shares = [
+        CodeletShare(name, 1, duration, 2.0)
+        for name, duration in zip("abc", (1, 3, 0), strict=True)
+    ]
+    whole = TaskTiming(1, 80, 90, 95, 100, 220, 230, 40, 20.0, -1)
+    parts = GraphLaunch(shares, 5, [(110, 120), (150, 180)]).divide(whole)
+    assert [(each.start, each.end, each.preempted, each.flops) for each in parts] == [
+        (100, 130, 10, 10.0), (130, 220, 30, 10.0), (220, 220, 0, 10.0),
+    ]  # fmt: skip
+
+
+def test_one_slow_launch_does_not_skew_the_codelets_times(clock, tmp_path):
+    def taking(name, *times):
+        times = itertools.chain(times, itertools.repeat(times[-1]))
+        work = lambda: clock.advance(next(times))  # noqa: E731
+        return sd.codelet(where="cuda", name=name)(lambda: sd.current_stream().enqueue(work))
+
+    with runtime_on([FakeDevice(clock=clock)], ncpu=1, trace=tmp_path / "p") as rt:
+        graph = capture(rt, (taking("a", 90_000, 1000),), (taking("b", 3000),))
+        for _ in range(4):
+            graph.replay(10).result()
+    rows = sd.profiling.load(tmp_path / "p").tasks[-2:]
+    assert [(row.end_time - row.start_time).ns for row in rows] == [10_000, 30_000]
 
 
 def test_a_dropped_graph_frees_its_recordings_and_its_private_arrays(gpu_runtime):
@@ -335,6 +365,6 @@ def test_a_dropped_graph_frees_its_recordings_and_its_private_arrays(gpu_runtime
         [x] = zeros(rt, 1)
         graph = capture(rt, (gpu(add_up), x, 1))
         graph.replay(3).result()
-        recorder, pool = weakref.ref(graph._way._gpu.recorder), rt._components.pool.memories[0].pool
+        recorder, pool = weakref.ref(graph._way.gpu.recorder), rt._components.pool.memories[0].pool
         del graph
         eventually(lambda: gc.collect() >= 0 and recorder() is None and pool.used == 512)
