@@ -171,7 +171,7 @@ class TaskGraph:
         components, way = self._components, self._way
         graph, dispatcher, _ = components.engine
         if isinstance(way, JobGraph):
-            return JobReplay(graph, dispatcher, way, times, self._plan.accesses)
+            return JobReplay(graph, dispatcher, self._plan, way, times, self._plan.accesses)
         if isinstance(way, GpuProgram):
             return GpuReplay(graph, dispatcher, way, times)
         assert way is not None

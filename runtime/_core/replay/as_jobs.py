@@ -61,9 +61,16 @@ class JobGraph:
 
 class JobReplay(Execution):
     def __init__(
-        self, graph: Graph, dispatcher: Dispatcher, jobs: JobGraph, passes: int, accesses: Accesses
+        self,
+        graph: Graph,
+        dispatcher: Dispatcher,
+        plan: Plan,
+        jobs: JobGraph,
+        passes: int,
+        accesses: Accesses,
     ) -> None:
-        super().__init__(graph, jobs.plan, passes, accesses)
+        """Prepare to replay `plan` by making `jobs`, in which some of its tasks may be joined."""
+        super().__init__(graph, plan, passes, accesses)
         self._dispatcher = dispatcher
         self._jobs = jobs
         self._passes_made = 0

@@ -161,8 +161,7 @@ class GpuReplay(JobReplay):
     def __init__(
         self, graph: Graph, dispatcher: Dispatcher, program: GpuProgram, passes: int
     ) -> None:
-        super().__init__(graph, dispatcher, program.jobs, passes, program.accesses)
-        self.plan = program.plan
+        super().__init__(graph, dispatcher, program.plan, program.jobs, passes, program.accesses)
         self._program = program
         self._call: Callable[..., Any] = operator.call
         self._join = 0
@@ -211,12 +210,12 @@ class GpuReplay(JobReplay):
             return 1
         if others or not isinstance(first, Segment):
             return super()._make_passes(nodes, clean_ups)
-        limit = min(self._passes_left(), _MAX_TASKS_PER_JOB // len(first.members))
+        limit = min(self._passes_left(), _MAX_TASKS_PER_JOB // len(first.chain.members))
         passes = max(1, min(limit, _JOB_NS // max(1, program.pass_duration)))
-        self._jobs.as_captured[0] = first.for_passes(passes, lambda: self.is_stopped)
+        self._jobs.as_captured[0] = first.chain.for_passes(passes, lambda: self.is_stopped)
         nodes += self._make_pass(clean_ups)
         self._jobs.as_captured[0] = first.submission  # or the graph would keep this replay alive
         return passes
 
     def _number_for(self, task: object) -> int:
-        return self._next_number(len(task.codelets) if isinstance(task, Segment) else 1)
+        return self._next_number(len(task.chain.codelets) if isinstance(task, Segment) else 1)

@@ -32,6 +32,17 @@ _RECORDINGS_PER_LAUNCH = 128  # with fewer, the launch itself adds to the cost o
 
 
 class Segment(Captured):
+    """Stands for a chain among the tasks of a pass."""
+
+    def __init__(self, chain: Chain) -> None:
+        submission = chain.for_passes(1, bool)
+        super().__init__(submission, len(submission.operands), [], [], chain.accesses)
+        self.chain = chain
+
+
+class Chain:
+    """Some CUDA tasks that one job runs, one after another."""
+
     def __init__(self, gpu: Gpu, members: Sequence[GpuTask]) -> None:
         accesses = order.combined([member.accesses for member in members])
         held = set(holders_of(accesses))
@@ -47,11 +58,9 @@ class Segment(Captured):
         """Its CUDA graphs, by the number of passes in each."""
         self._jobs, self._next_timed_job = 0, 1
         self._has_new_times = False
-        submission = self.for_passes(1, bool)
-        super().__init__(submission, len(submission.operands), [], [], accesses)
 
     def for_passes(self, passes: int, is_stopped: Callable[[], bool]) -> Submission:
-        """Return the submission of a job that runs the segment so many times."""
+        """Return the submission of a job that runs the chain so many times."""
         tasks, flops = [each.task for each in self.members], sum(c.flops for c in self.codelets)
         given = [task.submission for task in tasks if isinstance(task, Captured)]
         name = tasks[0].name if len(self.codelets) == 1 else "CUDA graph"
@@ -150,7 +159,7 @@ def arrange(plan: Plan, gpu: Gpu, on_gpu: Mapping[Any, GpuTask]) -> JobGraph:
             groups.append([member])
             duration = member.duration
     joined = Plan()
-    joined.tasks = [Segment(gpu, each) if type(each) is list else each for each in groups]
+    joined.tasks = [Segment(Chain(gpu, each)) if type(each) is list else each for each in groups]
     joined.mask, joined.inputs, joined.results = plan.mask, plan.inputs, plan.results
     joined.data = plan.data
     joined.close()

@@ -20,7 +20,7 @@ class Pools:
         self._index = index
         self._stream = numba_stream
         self._cupy_pool: Any = None
-        self._torch_pool: Any = None
+        self.torch_pool: Any = None
         self._kept: dict[int, object] = {}
 
     @contextlib.contextmanager
@@ -56,8 +56,8 @@ class Pools:
         # These are the calls of torch.cuda.graph, which cannot recover from a failed capture.
         native, index = torch._C, self._index
         with torch.cuda.stream(torch.cuda.ExternalStream(int(self._stream), index)):
-            is_new = self._torch_pool is None
-            pool = self._torch_pool = self._torch_pool or torch.cuda.graph_pool_handle()
+            is_new = self.torch_pool is None
+            pool = self.torch_pool = self.torch_pool or torch.cuda.graph_pool_handle()
             end, release = native._cuda_endAllocateToPool, native._cuda_releasePool
             native._cuda_beginAllocateCurrentStreamToPool(index, pool)
             try:
@@ -80,16 +80,19 @@ def prepare_torch(index: int, stream: int) -> None:
         torch.addmm(square[0], square @ square, square).sum().backward()
 
 
-def keeps_memory(call: Callable[[], object], stream: int) -> bool:
-    """Return whether an array that a call allocates for a stream is still alive afterwards."""
+def keeps_memory(call: Callable[[], object], stream: int, torch_pool: Any = None) -> bool:
+    """Return whether an array that a call allocates for a stream is still alive afterwards.
+
+    It is much quicker if it is told the only one of PyTorch's pools that the call can use.
+    """
     torch, cupy = _torch_if_used(), sys.modules.get("cupy")
-    before, live = _torch_blocks(torch, stream), set[int]()
+    before, live = _torch_blocks(torch, stream, torch_pool), set[int]()
     with _cupy_hook(cupy)(live) if cupy else contextlib.nullcontext():
         call()
-        if not (live or _torch_blocks(torch, stream) - before):
+        if not (live or _torch_blocks(torch, stream, torch_pool) - before):
             return False
         gc.collect(1)
-        return bool(live or _torch_blocks(torch, stream) - before)
+        return bool(live or _torch_blocks(torch, stream, torch_pool) - before)
 
 
 def _torch_if_used() -> Any:
@@ -97,10 +100,10 @@ def _torch_if_used() -> Any:
     return torch if cuda is not None and cuda.is_initialized() else None
 
 
-def _torch_blocks(torch: Any, stream: int) -> set[int]:
+def _torch_blocks(torch: Any, stream: int, pool: Any) -> set[int]:
     return {
         block["address"]
-        for segment in (torch.cuda.memory_snapshot() if torch else ())
+        for segment in (torch.cuda.memory_snapshot(pool) if torch else ())
         if segment["stream"] == stream
         for block in segment["blocks"]
         if block["state"] == "active_allocated"

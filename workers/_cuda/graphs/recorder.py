@@ -62,7 +62,8 @@ class CudaRecorder:
         # A Numba body has had no earlier call in which to fill a cache.
         allocator = (lambda _: capture.refuse(_USES_CUPY)) if arrays == "numba" else None
         with watched_by(None), self._pools.in_use(allocator):
-            kept = libraries.keeps_memory(functools.partial(capture.run, call), int(self._captured))
+            run = functools.partial(capture.run, call)
+            kept = libraries.keeps_memory(run, int(self._captured), self._pools.torch_pool)
         return CudaRecording(capture, self._compute, kept)
 
     def chain(self, recordings: Sequence[CudaRecording]) -> Executable:

@@ -334,6 +334,18 @@ def test_the_accounts_and_the_profile_count_every_task(gpu_runtime, backend, tmp
         assert in_profile == pytest.approx(info.kernel_time.ns, rel=0.01)
 
 
+def test_a_task_after_a_replay_of_many_codelets_follows_them_in_the_profile(tmp_path):
+    with runtime_on([FakeDevice()], ncpu=1, trace=tmp_path / "p") as rt:
+        [x] = zeros(rt, 1)
+        graph = capture(rt, *[(add.options(name=f"add{n}"), x, 1) for n in range(100)])
+        graph.replay(1).result()
+        graph.replay(1)
+        rt.submit(cpu(add), x, 1)
+    tasks = sd.profiling.load(tmp_path / "p").tasks
+    assert [task.name for task in tasks] == [*[f"add{n}" for n in range(100)] * 2, "add"]
+    assert all(before.id in after.dependencies for before, after in itertools.pairwise(tasks))
+
+
 def test_a_launch_is_divided_among_its_codelets_around_its_gaps():
     shares = [
         CodeletShare(name, 1, duration, 2.0)
@@ -366,5 +378,10 @@ def test_a_dropped_graph_frees_its_recordings_and_its_private_arrays(gpu_runtime
         graph = capture(rt, (gpu(add_up), x, 1))
         graph.replay(3).result()
         recorder, pool = weakref.ref(graph._way.gpu.recorder), rt._components.pool.memories[0].pool
-        del graph
-        eventually(lambda: gc.collect() >= 0 and recorder() is None and pool.used == 512)
+        gc.collect()
+        gc.disable()  # the memory of its temporaries must not wait for the collector
+        try:
+            del graph
+            eventually(lambda: recorder() is None and pool.used == 512)
+        finally:
+            gc.enable()
