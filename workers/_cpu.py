@@ -4,18 +4,21 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from queue import SimpleQueue
+from typing import Final
 
 from stardial.profiling._accounting.worker_account import WorkerAccount
 from stardial.profiling._format.states import EXECUTING, OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.workers import _blas
+from stardial.workers._call import Call
 from stardial.workers._hooks.base import Hooks
-from stardial.workers._protocols import J, Submission, TaskSource
+from stardial.workers._protocols import J, TaskSource
 from stardial.workers._thread import WorkerThread
 from stardial.workers._worker import Worker
 
 # The CPU clock shows whether a body computes or waits for the GIL, but each reading costs 1 us.
-_WORTH_A_CPU_READING_NS = 100_000
+_WORTH_A_CPU_READING_NS: Final = 100_000
+_NOT_REACHED: Final = -(2**61)  # With `None` instead, compiled code would box every instant.
 
 
 class CpuWorker(WorkerThread[J]):
@@ -39,38 +42,40 @@ class CpuWorker(WorkerThread[J]):
 
     def _serve(self) -> None:
         # One flat loop with its names bound once: an empty task costs a few microseconds, and
-        # each further call would be a tenth of one.
+        # each further call would be a tenth of one. The account's methods are not bound, because
+        # compiled code then calls them directly.
         worker_id, fetch, hooks = self.worker.id, self._fetch, self._hooks
-        switch, end_task = self._account.switch, self._account.end_task
+        account = self._account
         take, finish, modules = self._source.take, self._source.finish, sys.modules
         modules_seen = 0
         _blas.this_thread.limits_openmp = self._one_of_several
-        traced, cpu_before = self._account.log is not None, time.thread_time_ns()
+        traced, cpu_before = account.log is not None, time.thread_time_ns()
         pending_callbacks: Sequence[J]
         error: BaseException | None
-        submission: Submission | None
+        submission: Call | None
         while True:
-            pop_start = switch(SCHEDULING)
+            pop_start = account.switch(SCHEDULING)
             job = take(worker_id)
             if job is None:
-                switch(SLEEPING)
+                account.switch(SLEEPING)
                 if self._stopping:
                     return
                 self._wakeups.get()
                 continue
 
-            pop_end = data_ready = start = result = error = None
+            pop_end = data_ready = start = _NOT_REACHED
+            result = error = None
             submission, flops = job.submission, 0.0
             try:
                 if fetch is not None:
-                    pop_end = switch(WAITING)
+                    pop_end = account.switch(WAITING)
                     fetch(job)
                 if (
                     submission.flops is not None
                     or hooks is not None
                     or len(modules) != modules_seen
                 ):
-                    data_ready = switch(OVERHEAD)
+                    data_ready = account.switch(OVERHEAD)
                     flops = self._flops(job, submission.args)
                     if len(modules) != modules_seen:  # an import may have loaded a BLAS
                         modules_seen = len(modules)
@@ -78,21 +83,21 @@ class CpuWorker(WorkerThread[J]):
                     if hooks is not None:
                         hooks.before(job)
                 if submission.loop is None:
-                    start = switch(EXECUTING)
+                    start = account.switch(EXECUTING)
                     result = submission.call(submission.body, submission.args)
                 else:
-                    submission.loop(self._account)
+                    submission.loop(account)
             except BaseException as raised:
                 error, flops = raised, 0.0
 
-            if start is None:
-                switch(OVERHEAD)
+            if start == _NOT_REACHED:
+                account.switch(OVERHEAD)
             else:
-                end = end_task(flops)
+                end = account.end_task(flops)
                 if hooks is not None:
                     hooks.after(job)
-                data_ready = start if data_ready is None else data_ready
-                pop_end = data_ready if pop_end is None else pop_end
+                data_ready = start if data_ready == _NOT_REACHED else data_ready
+                pop_end = data_ready if pop_end == _NOT_REACHED else pop_end
                 cpu = NOT_MEASURED
                 if traced and end - start >= _WORTH_A_CPU_READING_NS:
                     # An upper bound, since short tasks may have run since the last reading.
@@ -113,6 +118,6 @@ class CpuWorker(WorkerThread[J]):
             submission = None  # so that `finish` frees the arguments before it wakes any waiter
             pending_callbacks = finish(job, result, error, 1)
             if pending_callbacks:
-                self._source.run_callbacks(pending_callbacks, switch)
+                self._source.run_callbacks(pending_callbacks, account.switch)
             job = result = error = None  # a sleeping worker keeps nothing alive
             pending_callbacks = ()

@@ -1,5 +1,6 @@
 """The interface through which a CUDA worker uses a GPU: a real one, a simulator or a fake."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -35,6 +36,11 @@ FOLDS = {
     "bitwise_xor": "biu",
 }
 """The NumPy ufuncs by which a GPU can reduce, and the kinds of dtype for which it can."""
+
+
+class CudaBody(NamedTuple):
+    function: Callable[..., Any]
+    arrays: Arrays
 
 
 class Window(NamedTuple):

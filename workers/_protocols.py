@@ -1,32 +1,12 @@
 """What a worker needs of the runtime. The runtime implements these; workers never import it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 from stardial.profiling._format.timing import TaskTiming
+from stardial.workers._call import Call
 from stardial.workers._device import Arrays, Upload
 from stardial.workers._probe_results import ProbeResults
-
-
-class CudaBody(NamedTuple):
-    function: Callable[..., Any]
-    arrays: Arrays
-
-
-class Submission(Protocol):
-    """What a worker is asked to run."""
-
-    body: Callable[..., Any]
-    args: Sequence[Any]
-    """The positional arguments, with host views in the places of handles."""
-    kwargs: Mapping[str, Any]
-    flops: Callable[..., float] | None
-    cuda: CudaBody | None
-    loop: Callable[[Any], None] | None
-    """If set, it is not a task: a CPU worker calls this with its account, to join a replay."""
-
-    def call(self, body: Callable[..., Any], args: Sequence[Any]) -> Any:
-        """Call a body with `args` and the keywords, in a copy of the submitter's context."""
 
 
 class Job(Protocol):
@@ -40,7 +20,7 @@ class Job(Protocol):
     probed: ProbeResults | None
 
     @property
-    def submission(self) -> Submission: ...
+    def submission(self) -> Call: ...
 
 
 J = TypeVar("J", bound=Job)

@@ -9,8 +9,9 @@ from typing import Any, Generic
 
 from stardial.profiling._accounting import compilation
 from stardial.profiling._accounting.worker_account import WorkerAccount
+from stardial.workers._call import Call
 from stardial.workers._hooks.base import Hooks
-from stardial.workers._protocols import J, Job, Submission, TaskSource
+from stardial.workers._protocols import J, Job, TaskSource
 from stardial.workers._worker import BodyThread, Worker
 
 _log = logging.getLogger("stardial")
@@ -74,7 +75,7 @@ class WorkerThread(Generic[J]):
         return count_flops(job.submission, job.name, args, self._bad_flops)
 
 
-def count_flops(submission: Submission, name: str, args: Any, warned: set[str]) -> float:
+def count_flops(submission: Call, name: str, args: Any, warned: set[str]) -> float:
     """Call a codelet's `flops` function. If that fails, warn once and let the task go on."""
     if submission.flops is None:
         return 0.0

@@ -14,8 +14,7 @@ from stardial._memory.interfaces.arrays import ArrayInterface, view_of
 from stardial._memory.interfaces.base import HostBuffer
 from stardial._tasks.nodes import Operands, Submission, TrackedData
 from stardial.profiling._base.errors import StardialError
-from stardial.workers._device import Array, Block
-from stardial.workers._protocols import CudaBody
+from stardial.workers._device import Array, Block, CudaBody
 from stardial.workers._worker import current
 
 

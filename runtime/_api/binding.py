@@ -3,7 +3,7 @@
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import copy_context
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, Final
@@ -27,12 +27,18 @@ from stardial._tasks.late import LateBody, LateFlops
 from stardial._tasks.nodes import CAPTURED, Accesses, Job, Result, Submission, TrackedData
 from stardial.profiling._base.errors import NoWorkerError
 from stardial.workers._cuda.pool import footprint
-from stardial.workers._protocols import CudaBody
+from stardial.workers._device import CudaBody
 
 _log = logging.getLogger("stardial")
 _ASYNC: Final[int] = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NEVER_ASYNC: Final[Any] = (BuiltinFunctionType, type, np.ufunc, type(np.sum))
+# Compiled code finds a `Final` without a lookup. The classes are not compiled themselves.
 _copy_context: Final[Any] = copy_context
+_CODELET: Final[Any] = Codelet
+_FUNCTION: Final[Any] = FunctionType
+_HANDLE: Final[Any] = Handle
+_TASK: Final[Any] = Task
+_PLAIN_CALLABLE: Final = PLAIN_CALLABLE
 
 
 class Binder:
@@ -58,29 +64,29 @@ class Binder:
 
     def bind(
         self,
-        fn: Callable[..., Any],
+        fn: Any,
         args: Sequence[Any],
         kwargs: dict[str, Any],
         caller: Any = None,
     ) -> Job:
         """Return the job for one call of `submit`. An error of the task will name `caller`."""
-        if type(fn) is Codelet:
+        if type(fn) is _CODELET:
             submission = self._bind_codelet(fn, args, kwargs)
         else:
-            if type(fn) is FunctionType and not fn.__code__.co_flags & _ASYNC:
+            if type(fn) is _FUNCTION and not fn.__code__.co_flags & _ASYNC:
                 name = fn.__name__
             else:
                 name = _checked_name(fn)
             if not self._cpus:
                 raise NoWorkerError(f"{name!r} runs only on a CPU worker, and ncpu is 0")
-            submission = Submission(name, fn, args, kwargs, self._cpus, PLAIN_CALLABLE)
+            submission = Submission(name, fn, args, kwargs, self._cpus, _PLAIN_CALLABLE)
         if context := _copy_context():  # most are empty, and keeping one slows the collector
             submission.context = context
         if caller is not None:  # its line number would cost a search, so that waits for an error
             submission.caller, submission.instruction = caller.f_code, caller.f_lasti
         job = Job(submission)
         for value in submission.args:
-            if type(value) is Task or type(value) is Handle:
+            if type(value) is _TASK or type(value) is _HANDLE:
                 self._bind_tasks(job)
                 return job
         if kwargs:
@@ -90,12 +96,12 @@ class Binder:
     def _bind_codelet(
         self, codelet: Codelet[Any], given: Sequence[Any], kwargs: dict[str, Any]
     ) -> Submission:
-        args, declared = list(given), codelet._access
+        name, declared, is_plain, flops, bodies, rank, allowed_kinds = codelet._declared
+        args = list(given)
         if len(args) < len(declared):
             _move_data_keywords(codelet, args, kwargs)
             given = args.copy()
-        bodies = codelet._bodies
-        if not codelet._is_plain or bodies.has_framework or self._check_access:
+        if not is_plain or bodies.has_framework or self._check_access:
             return self._bind_generally(codelet, args, kwargs)
         accesses: Accesses = {}
         operands: list[TrackedData | list[TrackedData]] = []
@@ -114,10 +120,9 @@ class Binder:
                 operands.append(used)
                 args[position] = used.interface.new_host_view(mode.writes)
 
-        kinds = bodies.kinds & codelet._allowed_kinds
+        kinds = bodies.kinds & allowed_kinds
         mask = self._masks.get(kinds) or self._mask(codelet, kinds)
         code = bodies.code() if self._uses_models else None
-        name, rank, flops = codelet._name, codelet._rank, codelet._flops
         made = Submission(name, bodies.cpu, args, kwargs, mask, code, rank, accesses, flops)
         if mask > self._cpus:
             if accesses and not self._fits_every_gpu(accesses):
@@ -127,9 +132,9 @@ class Binder:
 
     def _use(self, mode: AccessMode, value: Any, used: Accesses) -> TrackedData | None:
         """Add a handle's access to `used` and return its data, unless it is not the usual kind."""
-        if type(value) is not Handle or value._store is not self._store:
+        if type(value) is not _HANDLE or value._store is not self._store:
             return None
-        data = value._data
+        data: TrackedData = value._data
         if data.irregular or (mode.writes and not data.interface.writeable):
             return None
         used[data] = mode.combine(used[data]) if data in used else mode
@@ -149,14 +154,14 @@ class Binder:
     def _bind_generally(
         self, codelet: Codelet[Any], args: list[Any], kwargs: dict[str, Any]
     ) -> Submission:
-        name, bodies, count = codelet._name, codelet._bodies, len(codelet._access)
-        kinds = bodies.kinds & codelet._allowed_kinds
+        name, declared, _, flops, bodies, rank, allowed_kinds = codelet._declared
+        kinds, count = bodies.kinds & allowed_kinds, len(declared)
         bound = Operands(codelet, self._store, self._result_of)
         bound.bind(args)
         mask = self._masks.get(kinds) or self._mask(codelet, kinds)
         code = bodies.code() if self._uses_models else None
-        made = Submission(name, bodies.cpu, args, kwargs, mask, code, codelet._rank, bound.accesses)
-        made.flops, made.special = codelet._flops, bound.special
+        made = Submission(name, bodies.cpu, args, kwargs, mask, code, rank, bound.accesses)
+        made.flops, made.special = flops, bound.special
         if mask > self._cpus:
             shared = {data: mode for data, mode in bound.accesses.items() if not mode.private}
             privates = [
@@ -176,7 +181,7 @@ class Binder:
 
     def _wrap_for_frameworks(self, codelet: Codelet[Any], made: Submission) -> None:
         modes, arrays, cuda = (
-            [each[1] for each in codelet._access],
+            [each[1] for each in codelet._declared.access],
             codelet._bodies.cpu_arrays,
             made.cuda,
         )

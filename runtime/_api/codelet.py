@@ -7,14 +7,14 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from typing import Any, Final, Generic, Literal, TypeAlias, TypeVar, overload
+from typing import Any, Final, Generic, Literal, NamedTuple, TypeAlias, TypeVar, overload
 
 import attrs
 
+from stardial._memory.access import AccessMode
 from stardial._memory.modes import Mode
 from stardial._scheduling.perfmodel import fingerprint
-from stardial.workers._device import Arrays
-from stardial.workers._protocols import CudaBody
+from stardial.workers._device import Arrays, CudaBody
 
 T = TypeVar("T")
 Where: TypeAlias = Literal["cpu", "cuda", "any"]
@@ -46,6 +46,20 @@ class _Bodies:
         return self._code
 
 
+class _Declaration(NamedTuple):
+    """What `submit` needs of a codelet. Compiled code reads a tuple faster than attributes."""
+
+    name: str
+    access: tuple[tuple[int, AccessMode, bool], ...]
+    """For each data argument: its position, its mode, and whether it is a list."""
+    is_plain: bool
+    """Whether all the modes are `R`, `W` or `RW`."""
+    flops: Callable[..., float] | None
+    bodies: _Bodies
+    rank: int = 0
+    allowed_kinds: int = _KINDS_BY_WHERE["any"]
+
+
 class Codelet(Generic[T]):
     """A function that `@codelet` has decorated. Calling it directly just calls the function."""
 
@@ -62,22 +76,20 @@ class Codelet(Generic[T]):
         refuse_deferred(function, generators=bool(modes))
         # Its __dict__ is not copied, since a Numba dispatcher's would clash with the names below.
         functools.update_wrapper(self, function, updated=())
-        self._name = name_of(function)
+        name = name_of(function)
+        access = tuple((n, mode._access, mode._is_list) for n, mode in enumerate(modes))
+        is_plain = not any(mode.private or mode.commutes for _, mode, _ in access)
         self._modes = modes
-        self._access = tuple((n, mode._access, mode._is_list) for n, mode in enumerate(modes))
-        self._is_plain = not any(mode.private or mode.commutes for _, mode, _ in self._access)
-        self._flops = flops
-        self._rank = 0
-        self._allowed_kinds = _KINDS_BY_WHERE["any"]
         self._bodies = _Bodies(function, None, CPU, cpu_arrays, cpu_arrays is not None)
-        self._parameters = _positional_names(function, len(modes), self._name)
+        self._declared = _Declaration(name, access, is_plain, flops, self._bodies)
+        self._parameters = _positional_names(function, len(modes), name)
         if cuda_only is not None:
             self._bodies.kinds = 0
             self.cuda(function, arrays=cuda_only)
 
     @property
     def name(self) -> str:
-        return self._name
+        return self._declared.name
 
     @property
     def modes(self) -> tuple[Mode, ...]:
@@ -85,30 +97,32 @@ class Codelet(Generic[T]):
 
     @property
     def priority(self) -> int:
-        return self._rank >> 1
+        return self._declared.rank >> 1
 
     def __call__(self, *args: Any, **kwargs: Any) -> T:
         result: T = self._bodies.cpu(*args, **kwargs)
         return result
 
     def __repr__(self) -> str:
-        return f"<Codelet {self._name}({', '.join(map(repr, self._modes))})>"
+        return f"<Codelet {self.name}({', '.join(map(repr, self._modes))})>"
 
     def options(
         self, *, priority: int | None = None, where: Where | None = None, name: str | None = None
     ) -> Codelet[T]:
         """Return a variant with the same bodies. Of ready tasks, a higher priority runs first."""
-        variant = copy.copy(self)
+        declared = self._declared
         if priority is not None:
-            variant._rank = 2 * operator.index(priority)
-            if abs(variant.priority) >= 1 << 63:
+            declared = declared._replace(rank=2 * operator.index(priority))
+            if abs(declared.rank >> 1) >= 1 << 63:
                 raise ValueError(f"a priority must fit in 64 bits, and {priority} does not")
         if where is not None:
-            variant._allowed_kinds = _lookup(_KINDS_BY_WHERE, where, "where")
+            declared = declared._replace(allowed_kinds=_lookup(_KINDS_BY_WHERE, where, "where"))
         if name is not None:
             if not isinstance(name, str):
                 raise TypeError(f"name must be a str, not {type(name).__name__}")
-            variant._name = name
+            declared = declared._replace(name=name)
+        variant = copy.copy(self)
+        variant._declared = declared
         return variant
 
     @overload

@@ -36,7 +36,7 @@ class Operands:
 
     def bind(self, args: list[Any]) -> None:
         """Replace the handles and tasks among the arguments with host views or placeholders."""
-        for position, mode, is_list in self._codelet._access:
+        for position, mode, is_list in self._codelet._declared.access:
             if is_list:
                 items = handles_in(self._codelet, position, args[position])
                 bound = [self._use(position, mode, item) for item in items]

@@ -27,8 +27,7 @@ from stardial._tasks.nodes import (
     Submission,
     TrackedData,
 )
-from stardial.workers._device import Device
-from stardial.workers._protocols import CudaBody
+from stardial.workers._device import CudaBody, Device
 
 
 class Folds:

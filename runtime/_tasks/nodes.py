@@ -19,8 +19,9 @@ from stardial._tasks.failure import Failure
 from stardial._tasks.wait_queue import WaitQueue
 from stardial.profiling._base.errors import StardialError
 from stardial.profiling._format.timing import TaskTiming
+from stardial.workers._call import Call
+from stardial.workers._device import CudaBody
 from stardial.workers._probe_results import ProbeResults
-from stardial.workers._protocols import CudaBody
 
 BLOCKED: Final = 0
 READY: Final = 1
@@ -155,12 +156,11 @@ NO_KEYWORDS: Final[dict[str, Any]] = {}
 _EMPTY_CONTEXT: Final[Any] = Context()
 
 
-class Submission:
+class Submission(Call):
     """What the program asked to run. It never changes, so any number of jobs can execute it."""
 
     __slots__ = (
-        "accesses", "args", "body", "caller", "code", "context", "cuda", "flops", "instruction",
-        "kwargs", "loop", "mask", "name", "operands", "rank", "special",
+        "accesses", "caller", "code", "instruction", "mask", "name", "operands", "rank", "special",
     )  # fmt: skip
 
     def __init__(
@@ -180,7 +180,6 @@ class Submission:
         self.name = name
         self.body = body
         self.args = args
-        """The positional arguments, with host views in the places of handles."""
         # Each object that a queued task keeps makes the garbage collector run more often.
         self.kwargs = kwargs or NO_KEYWORDS
         self.mask = mask
@@ -196,25 +195,11 @@ class Submission:
         """The data behind the leading arguments, if a GPU may run it."""
         self.special: Special | None = None
         self.context = _EMPTY_CONTEXT
-        """The submitter's context variables. A body runs in a copy."""
         self.caller: Any = None
         """The code object that submitted it, if known."""
         self.instruction = 0
         """The offset of the call in that code."""
-        self.loop: Callable[[Any], None] | None = None
-        """If set, it is not a task: a CPU worker calls this with its account, to join a replay."""
-
-    def call(self, body: Callable[..., Any], args: Sequence[Any]) -> Any:
-        """Call a body with `args` and the keywords, in a copy of the submitter's context."""
-        context = self.context.copy()
-        if self.kwargs:
-            return context.run(body, *args, **self.kwargs)
-        count = len(args)
-        if count == 0:  # `*` would build a list and a tuple
-            return context.run(body)
-        if count == 1:
-            return context.run(body, args[0])
-        return context.run(body, *args)
+        self.loop = None
 
     def with_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Submission:
         """Return a copy that has other arguments."""

@@ -29,9 +29,9 @@ from stardial.profiling._base.errors import DeviceError
 from stardial.profiling._format.states import OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.profiling._probes.preemption.watch import PreemptionWatch
-from stardial.workers._device import Device, Event, StreamOrder
+from stardial.workers._device import CudaBody, Device, Event, StreamOrder
 from stardial.workers._hooks.base import Hooks
-from stardial.workers._protocols import CudaBody, DeviceMemoryManager, J, Lease, TaskSource
+from stardial.workers._protocols import DeviceMemoryManager, J, Lease, TaskSource
 from stardial.workers._thread import WorkerThread
 from stardial.workers._worker import Worker, current
 

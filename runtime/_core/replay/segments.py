@@ -22,8 +22,8 @@ from stardial._memory.access import R
 from stardial._tasks.errors import note_origin
 from stardial._tasks.graph_launch import CodeletShare, GraphLaunch
 from stardial._tasks.nodes import Special, Submission, nothing
+from stardial.workers._device import CudaBody
 from stardial.workers._graphs import Launcher
-from stardial.workers._protocols import CudaBody
 
 _MAX_TASKS = 4096
 _MAX_NS = 50_000_000  # a job cannot be cancelled once it is on the device
