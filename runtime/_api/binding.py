@@ -103,6 +103,8 @@ class Binder:
             given = args.copy()
         if not is_plain or bodies.has_framework or self._check_access:
             return self._bind_generally(codelet, args, kwargs)
+        kinds = bodies.kinds & allowed_kinds
+        needs_views = _needs_host_views(kinds, flops)
         accesses: Accesses = {}
         operands: list[TrackedData | list[TrackedData]] = []
         for position, mode, is_list in declared:
@@ -112,15 +114,14 @@ class Binder:
                 if group is None:
                     return self._bind_generally(codelet, list(given), kwargs)
                 operands.append(group)
-                args[position] = [data.interface.new_host_view(mode.writes) for data in group]
+                args[position] = [_host_view(data, mode, needs_views) for data in group]
             else:
                 used = self._use(mode, value, accesses)
                 if used is None:
                     return self._bind_generally(codelet, list(given), kwargs)
                 operands.append(used)
-                args[position] = used.interface.new_host_view(mode.writes)
+                args[position] = _host_view(used, mode, needs_views)
 
-        kinds = bodies.kinds & allowed_kinds
         mask = self._masks.get(kinds) or self._mask(codelet, kinds)
         code = bodies.code() if self._uses_models else None
         made = Submission(name, bodies.cpu, args, kwargs, mask, code, rank, accesses, flops)
@@ -156,7 +157,7 @@ class Binder:
     ) -> Submission:
         name, declared, _, flops, bodies, rank, allowed_kinds = codelet._declared
         kinds, count = bodies.kinds & allowed_kinds, len(declared)
-        bound = Operands(codelet, self._store, self._result_of)
+        bound = Operands(codelet, self._store, self._result_of, _needs_host_views(kinds, flops))
         bound.bind(args)
         mask = self._masks.get(kinds) or self._mask(codelet, kinds)
         code = bodies.code() if self._uses_models else None
@@ -272,6 +273,15 @@ class Binder:
                 if not mask:
                     raise NoWorkerError(f"no worker can run {name!r}: {problem}")
         return mask
+
+
+def _needs_host_views(kinds: int, flops: object) -> bool:
+    """Return whether anything will look at a task's arrays on the host."""
+    return kinds & CPU != 0 or flops is not None
+
+
+def _host_view(data: TrackedData, mode: AccessMode, is_needed: bool) -> Any:
+    return data.interface.new_host_view(mode.writes) if is_needed else None
 
 
 def _checked_name(fn: Any) -> str:

@@ -23,7 +23,11 @@ class Operands:
     """Collects what one submission does with its data."""
 
     def __init__(
-        self, codelet: Codelet[Any], store: Store, result_of: Callable[[Task[Any]], Result]
+        self,
+        codelet: Codelet[Any],
+        store: Store,
+        result_of: Callable[[Task[Any]], Result],
+        needs_host_views: bool,
     ) -> None:
         self.accesses: Accesses = {}
         self.operands: list[Any] = []
@@ -33,6 +37,7 @@ class Operands:
         self._codelet = codelet
         self._store = store
         self._result_of = result_of
+        self._needs_host_views = needs_host_views
 
     def bind(self, args: list[Any]) -> None:
         """Replace the handles and tasks among the arguments with host views or placeholders."""
@@ -72,6 +77,8 @@ class Operands:
             data.irregular = self.special.commutes = True
         accesses = self.accesses
         accesses[data] = access.combine(accesses[data]) if data in accesses else access
+        if not self._needs_host_views:
+            return data, None
         if data.interface.buffers and not (mode.writes and data.interface.checks_writes):
             return data, data.interface.new_host_view(mode.writes)
         self.is_late = True
