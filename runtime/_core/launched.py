@@ -53,7 +53,7 @@ class Launched:
         return found
 
     def may_follow(self, job: Job, folds: Folds, has_any_failed: bool) -> bool:
-        """Return whether a job needs nothing of these but what their kernels write."""
+        """Return whether a job needs nothing from the launched ones but their kernels' writes."""
         if job.done:
             return False
         if has_any_failed:

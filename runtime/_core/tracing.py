@@ -69,8 +69,9 @@ class Tracer:
                 while len(history) > 1:
                     earlier.append(history.pop())
                 history[0] = number
-                is_link = mode.reads and not has_readers and type(node) is Job
-                data.chain = length = data.chain + 1 if is_link else 0
+                extends_chain = mode.reads and not has_readers and type(node) is Job
+                data.chain = length = data.chain + 1 if extends_chain else 0
+                # A chain is recorded each time that its length reaches a power of two.
                 if length >= _SHORTEST and not length & (length - 1) and self._accounts.enabled:
                     self._trace_writer.add(ChainEvent(number, data.name, length))
         if type(node) is Job:

@@ -24,7 +24,7 @@ _MAX_PAUSES: Final = 4
 
 
 class Yielding:
-    """Is called without the graph's lock. A count that two submitters spoil does no harm."""
+    """Its methods run without the graph's lock. A race between two submitters does no harm."""
 
     def __init__(
         self, idle_workers: IdleWorkers, launched: Sequence[Launched], gpus: Sequence[DeviceAccount]
@@ -34,7 +34,11 @@ class Yielding:
         self._to_skip = self._skipped = 0
 
     def to_shorten(self, unfinished: Sized) -> None:
-        """Yield if that is likely to shorten the queue. It is not if tasks are long or blocked."""
+        """Yield if that is likely to shorten the queue.
+
+        It does not help while tasks are long or blocked, so each yield in vain doubles the number
+        of calls that are skipped.
+        """
         backlog = len(unfinished)
         if self._to_skip > 0:
             self._to_skip -= 1

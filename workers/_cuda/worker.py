@@ -318,6 +318,7 @@ class CudaWorker(WorkerThread[J]):
             span = self._await(launch)
             gaps = self._watch.gaps(launch.receipt, span.end)
         except Exception as fault:
+            # If the stream had got beyond this job, the fault is that of a later one.
             if self._device.progress() <= launch.serial:
                 error = self._note_fault(job, fault)
             span, gaps = Span(launch.staged, _FOR_EVER), None

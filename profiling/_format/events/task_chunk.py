@@ -28,7 +28,7 @@ OPTIONAL_FIELDS: Final = {
     "cpu": -1,
     "flops": 0,
 }
-"""What follows, unless all of them have these values. -1 means that it was not measured."""
+"""A record ends with these, unless they all have these values. -1 means "not measured"."""
 
 
 class TaskChunkEvent(NamedTuple):

@@ -51,7 +51,7 @@ class Gpu:
         self.has_new_obstacle = False
         """Whether a task that is still in a segment has turned out to be an ordinary one."""
         self.call_from_replay: Callable[..., Any] = operator.call
-        """Calls a function from the line of the running replay, which so gets the kernels."""
+        """Calls a function as if from the replay's line, so that a profile charges that line."""
         self._recorders: list[Recorder] = []
 
     @property

@@ -150,7 +150,8 @@ def _lack_of_room(tasks: Sequence[Captured], memory: DeviceMemory) -> str | None
 def _caller_at(file: str, name: str, line: int) -> Callable[..., Any]:
     """Return a function like `operator.call`, whose frame is on a line of the user's code.
 
-    A profile gives each kernel the line that launched it, and a worker's stack has no other.
+    A profile gives each kernel the line that launched it, and a worker's stack has no line of the
+    user's.
     """
     template = (lambda function, *args: function(*args)).__code__
     moved = template.replace(co_filename=file, co_name=name, co_qualname=name, co_firstlineno=line)

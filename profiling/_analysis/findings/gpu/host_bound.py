@@ -131,7 +131,7 @@ def _blame(
 
 
 def _is_dispatch(evidence: GpuEvidence, group: Ints, line: SourceLine, next_line: int) -> bool:
-    """Tell whether short pauses in a line are its library's way to that line's own launch.
+    """Tell whether a line's short pauses are only its library preparing that line's launch.
 
     JAX needs 200 to 400 us to launch a compiled function on a GPU that it has waited for.
     """

@@ -35,9 +35,9 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     # it idle, and that is the fault of the wait.
     large = [np.zeros(0, np.int64), *evidence.large_copies.values()]
     is_copy = np.isin(evidence.operations["kind"][following], (UPLOAD, DOWNLOAD))
-    is_other_rules = activity.is_stardials_operation[following]
-    is_other_rules |= np.isin(following, np.concatenate(large))
-    only_launching = ~(is_copy & is_other_rules)
+    belongs_to_other_rule = activity.is_stardials_operation[following]
+    belongs_to_other_rule |= np.isin(following, np.concatenate(large))
+    only_launching = ~(is_copy & belongs_to_other_rule)
     only_launching[pieces.gaps[(pieces.causes != LAUNCHING) & (pieces.gaps != NEVER)]] = False
     # If the host had launched the operation well before the gap began, it was not holding it up.
     calls = activity.call_of_operation[following]
@@ -85,10 +85,10 @@ def _advice(evidence: GpuEvidence, calls: Ints, waits: Ints) -> str:
 
 
 def _saving(evidence: GpuEvidence, starts: Ints, ends: Ints) -> int:
-    """Return the time of these gaps that is the launches' own fault.
+    """Return the part of these gaps that the launches themselves cause.
 
     A host that waits for a kernel could have launched the next ones meanwhile, so that much of the
-    gaps is the fault of the wait.
+    gaps is caused by the wait.
     """
     gaps = Spans(np.minimum(starts + QUEUED_GAP_NS + _RECORDING_NS, ends), ends)
     waits = repeated_waits(evidence)
