@@ -97,6 +97,8 @@ class Graph:
         self.cancelling = False
         self.listener: Listener | None = None
         self.clock = accounts.clock
+        self._stamp: Callable[[], Any] = accounts.clock
+        """The clock, for a job's times. Compiled code would unbox an `int`, and box it again."""
         self.numbered = 0
         self.counted: tuple[str, ...] = ()
         """The names of the CPU events that each task's `TaskInfo` lists."""
@@ -152,7 +154,7 @@ class Graph:
             if job.accesses and _needs_preparing(job):
                 self._prepare(job)
             job.number = self.numbered = self.numbered + 1
-            job.submitted = self.clock() if self.accounts.enabled else None
+            job.submitted = self._stamp() if self.accounts.enabled else None
             if listener is not None and (job.accesses or job.inputs is not None):
                 listener.entered(job)
             if self._scheduler.tracks_jobs:
@@ -289,7 +291,7 @@ class Graph:
                 pass_results(job)
                 job.started_early = True
                 if job.submitted is not None:
-                    job.push_start = job.push_end = self.clock()
+                    job.push_start = job.push_end = self._stamp()
                 return job
         return None
 
@@ -344,7 +346,7 @@ class Graph:
                 node.successors, self._successors_updated = None, 0
             if not node.done:
                 if type(node) is Job and node.timing is not None:
-                    node.released = self.clock()
+                    node.released = self._stamp()
                 self._mark_done(node)
             releasing.popleft()
         return ready
@@ -379,7 +381,7 @@ class Graph:
         else:
             return self.release(job)
         if job.timing is not None:
-            job.released = self.clock()
+            job.released = self._stamp()
         job.done = True
         self.deactivate(job)
         return ready
@@ -510,9 +512,9 @@ class Graph:
         if job.submitted is None:
             self._scheduler.push(job)
         else:
-            job.push_start = self.clock()
+            job.push_start = self._stamp()
             self._scheduler.push(job)
-            job.push_end = self.clock()
+            job.push_end = self._stamp()
         return True
 
     def _start_or_end_replay(self, job: Job, replay: Replay) -> bool:

@@ -27,6 +27,7 @@ from stardial.profiling._recording.writer import TraceWriter
 
 # Compiled code finds a `Final` of its own module without a lookup.
 _json_list: Final[Any] = json_list
+_GRAPH_LAUNCH: Final[Any] = GraphLaunch
 _SHORTEST: Final[int] = SHORTEST
 
 _MAX_READERS: Final = 256
@@ -83,10 +84,11 @@ class Tracer:
             node.follows = earlier[0] if len(earlier) == 1 else _json_list(set(earlier))
 
     def task_ended(self, job: Job) -> None:
-        if job.submitted is None:
+        submitted: Any = job.submitted  # An `int` would be boxed again, as in `entered`.
+        if submitted is None:
             return
-        if type(job.result) is GraphLaunch:
-            self._graph_ended(job, job.submitted, job.result)
+        if type(job.result) is _GRAPH_LAUNCH:
+            self._graph_ended(job, submitted, job.result)
             return
         if job.probed is not None and job.probed.counts is not None:
             for name, value in job.probed.counts.values.items():
@@ -102,7 +104,7 @@ class Tracer:
             name=job.name,
             runs_on=ON_CPU if mask <= cpus else ON_CUDA | (mask & cpus and ON_CPU),
             follows=job.follows,
-            submit=job.submitted,
+            submit=submitted,
             ready=job.push_start,
             pushed=job.push_end,
             released=job.released,

@@ -109,6 +109,7 @@ typedef struct {
     Py_ssize_t count;  /* of the records since the last `take` */
     Text records;      /* of the open chunk: "[", and then each record with a comma */
     PyObject *names;   /* a dict whose keys are the names in those records */
+    long long last_name;
 } TaskChunks;
 
 enum { ID, NAME, WORKER, SUBMIT, READY, PUSHED, POP, START, END, RELEASED, NUMBERS };
@@ -170,7 +171,9 @@ static PyObject *add(PyObject *object, PyObject *const *args, Py_ssize_t count) 
     int status;
     Py_BEGIN_CRITICAL_SECTION(object);
     Py_ssize_t length = self->records.length;
-    status = PyDict_SetItem(self->names, args[2 + NAME], Py_None);
+    bool is_known = length && numbers[NAME] == self->last_name;
+    status = is_known ? 0 : PyDict_SetItem(self->names, args[2 + NAME], Py_None);
+    if (status == 0) self->last_name = numbers[NAME];
     if (status == 0) status = append_record(&self->records, numbers, args[0], args[1]);
     if (status < 0)
         self->records.length = length;
