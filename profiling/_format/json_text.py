@@ -15,6 +15,11 @@ def json_list_in_python(values: Iterable[object], /) -> str:
     return f"[{','.join(map(str, values))}]"
 
 
+def json_set_in_python(ids: list[int], /) -> str:
+    """Return a JSON list of some ids, in order and without repeats."""
+    return json_list_in_python(sorted(set(ids)))
+
+
 class TaskChunksInPython:
     """Collects the chunks of events/task_chunk.py. Any thread may add, while one takes."""
 
@@ -51,11 +56,11 @@ class TaskChunksInPython:
         return values
 
 
-json_list = json_list_in_python
+json_list, json_set = json_list_in_python, json_set_in_python
 TaskChunks: Any = TaskChunksInPython
 try:
     from stardial.profiling._format import _native
 except ImportError:  # Stardial was installed without a C compiler.
     pass
 else:
-    json_list, TaskChunks = _native.json_list, _native.TaskChunks
+    json_list, json_set, TaskChunks = _native.json_list, _native.json_set, _native.TaskChunks

@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from queue import SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stardial._core import slices
 from stardial._core.dependencies import (
@@ -29,7 +29,7 @@ from stardial._core.dependencies import (
 from stardial._core.folds import Folds
 from stardial._core.groups import Groups, take_turns
 from stardial._core.launched import Launched
-from stardial._core.protocols import Listener, Replay
+from stardial._core.protocols import Replay
 from stardial._core.yielding import GPU_TASKS_BETWEEN_YIELDS, TASKS_BETWEEN_YIELDS, Yielding
 from stardial._memory.access import RW
 from stardial._scheduling.idle_workers import IdleWorkers
@@ -60,6 +60,9 @@ from stardial.profiling._accounting.accounts import Accounts
 from stardial.profiling._base.errors import ShutDownError, StardialError
 from stardial.profiling._base.interrupts import reentered, reentrancy_guard, retry_until_complete
 from stardial.profiling._base.locks import new_rlock
+
+if TYPE_CHECKING:
+    from stardial._core.tracing import Tracer
 
 
 class Graph:
@@ -95,7 +98,7 @@ class Graph:
         self.broken: StardialError | None = None
         """Set if one of the runtime's threads is gone, so that submitted work may never end."""
         self.cancelling = False
-        self.listener: Listener | None = None
+        self.listener: Tracer | None = None
         self.clock = accounts.clock
         self._stamp: Callable[[], Any] = accounts.clock
         """The clock, for a job's times. Compiled code would unbox an `int`, and box it again."""

@@ -1,37 +1,9 @@
-"""What the task graph needs of the trace and of a replay, which both import it."""
+"""What the task graph needs of a replay, which imports it."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
-from stardial._tasks.nodes import Job, Node, Step
-from stardial.profiling._accounting.loop_meter import ReplayedTasks
-
-
-class Listener(Protocol):
-    """An observer of the graph. Only `apply_backpressure` is called without the graph's lock."""
-
-    def apply_backpressure(self) -> None:
-        """Delay the calling submitter if the listener is behind. Called every few hundred tasks."""
-
-    def entered(self, node: Node) -> None:
-        """Note that a node is entering the graph. Jobs with no data or inputs are left out."""
-
-    def task_ended(self, job: Job) -> None:
-        """Note that a job and its callbacks have ended."""
-
-    def step_ended(self, step: Step) -> None: ...
-
-    def replay_step(self, number: int, follows: int | str | None, submitted: int) -> None:
-        """Note that a replay has begun, has passed a barrier, or has ended."""
-
-    def replayed(self, number: int, follows: int, submitted: int, tasks: ReplayedTasks) -> None:
-        """Note some tasks that a native loop has run."""
-
-    def waited(self, since: int, node: Node | None) -> None:
-        """Note that the program has waited for a node, or for all of them if `node` is `None`."""
-
-    def body_waited(self, job: Job, worker_bit: int, since: int, node: Node | None) -> None:
-        """Note that a job's body has waited for a node, which is `None` if it gave up."""
+from stardial._tasks.nodes import Job
 
 
 class Replay(Protocol):

@@ -21,12 +21,12 @@ from stardial.profiling._format.events.counter import CounterEvent
 from stardial.profiling._format.events.replayed import ReplayedEvent
 from stardial.profiling._format.events.step import StepEvent
 from stardial.profiling._format.events.wait import WaitEvent
-from stardial.profiling._format.json_text import json_list
+from stardial.profiling._format.json_text import json_set
 from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.profiling._recording.writer import TraceWriter
 
 # Compiled code finds a `Final` of its own module without a lookup.
-_json_list: Final[Any] = json_list
+_json_set: Final[Any] = json_set
 _GRAPH_LAUNCH: Final[Any] = GraphLaunch
 _SHORTEST: Final[int] = SHORTEST
 
@@ -35,7 +35,7 @@ _MAX_READERS: Final = 256
 
 
 class Tracer:
-    """Implements the graph's `Listener`."""
+    """The graph's listener. Only `apply_backpressure` is called without the graph's lock."""
 
     def __init__(
         self, trace_writer: TraceWriter, accounts: Accounts, next_number: Callable[[], int]
@@ -47,9 +47,11 @@ class Tracer:
         self._next_number = next_number
 
     def apply_backpressure(self) -> None:
+        """Delay the calling submitter if the writer is behind. Called every few hundred tasks."""
         self._trace_writer.keep_up()
 
     def entered(self, node: Node) -> None:
+        """Note that a node is entering the graph. Jobs with no data or inputs are left out."""
         # Once compiled, an `int` would be boxed again for each list that it is put in.
         number: Any = node.number
         earlier: list[Any] = []
@@ -81,9 +83,10 @@ class Tracer:
         elif type(node) is InternalTask and node.after is not None:
             earlier.append(node.after.number)
         if earlier:
-            node.follows = earlier[0] if len(earlier) == 1 else _json_list(set(earlier))
+            node.follows = earlier[0] if len(earlier) == 1 else _json_set(earlier)
 
     def task_ended(self, job: Job) -> None:
+        """Note that a job and its callbacks have ended."""
         submitted: Any = job.submitted  # An `int` would be boxed again, as in `entered`.
         if submitted is None:
             return
@@ -119,9 +122,11 @@ class Tracer:
         self._step(step.number, step.kind, step.label, step.follows, step.submitted, step.ready)
 
     def replay_step(self, number: int, follows: int | str | None, submitted: int) -> None:
+        """Note that a replay has begun, has passed a barrier, or has ended."""
         self._step(number, "replay", None, follows, submitted, self._accounts.clock())
 
     def replayed(self, number: int, follows: int, submitted: int, tasks: ReplayedTasks) -> None:
+        """Note some tasks that a native loop has run."""
         start, end = tasks.start, tasks.end
         self._trace_writer.add(ReplayedEvent(number, tasks.executed))
         self._tasks.add(
@@ -142,6 +147,7 @@ class Tracer:
         )  # fmt: skip
 
     def waited(self, since: int, node: Node | None) -> None:
+        """Note that the program has waited for a node, or for all of them if `node` is `None`."""
         if isinstance(node, Step):
             return  # an acquire's own record says that the program waited
         number = self._next_number()
@@ -150,6 +156,7 @@ class Tracer:
         self._step(number, kind, None, follows, since, self._accounts.clock())
 
     def body_waited(self, job: Job, worker_bit: int, since: int, node: Node | None) -> None:
+        """Note that a job's body has waited for a node, which is `None` if it gave up."""
         # A GPU task is timed on its stream, so a wait in its body is not part of its time.
         if job.submitted is not None and worker_bit & self._cpus:
             awaited = None if node is None else node.number

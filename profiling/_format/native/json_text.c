@@ -6,6 +6,7 @@
 #include <Python.h>
 
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #ifndef Py_BEGIN_CRITICAL_SECTION /* Before Python 3.13, the GIL is always there. */
@@ -99,6 +100,35 @@ static PyObject *json_list(PyObject *module, PyObject *values) {
         if (done == count) result = finish_list(&text);
     }
     PyMem_Free(text.bytes);
+    Py_DECREF(items);
+    return result;
+}
+
+static int compare(const void *a, const void *b) {
+    long long first = *(const long long *)a, second = *(const long long *)b;
+    return (first > second) - (first < second);
+}
+
+static PyObject *json_set(PyObject *module, PyObject *list) {
+    PyObject *items = PyList_AsTuple(list), *result = NULL;
+    if (!items) return NULL;
+    Py_ssize_t count = PyTuple_GET_SIZE(items), done = 0;
+    /* One block holds the ids, and then their text. */
+    long long *ids = PyMem_Malloc(count * (sizeof *ids + INTEGER_ROOM) + 1);
+    while (ids && done < count && is_integer(PyTuple_GET_ITEM(items, done), &ids[done])) done++;
+    if (!ids) {
+        PyErr_NoMemory();
+    } else if (done < count) {
+        PyErr_SetString(PyExc_TypeError, "an id must be a 64-bit integer");
+    } else {
+        qsort(ids, count, sizeof *ids, compare);
+        char *start = (char *)(ids + count), *out = start;
+        *out++ = '[';
+        for (Py_ssize_t i = 0; i < count; i++)
+            if (i == 0 || ids[i] != ids[i - 1]) out = put_integer(out, ids[i]);
+        result = finish_list(&(Text){start, out - start});
+    }
+    PyMem_Free(ids);
     Py_DECREF(items);
     return result;
 }
@@ -248,7 +278,11 @@ static int add_type(PyObject *module) {
     return status;
 }
 
-static PyMethodDef methods[] = {{"json_list", json_list, METH_O}, {NULL}};
+static PyMethodDef methods[] = {
+    {"json_list", json_list, METH_O},
+    {"json_set", json_set, METH_O},
+    {NULL},
+};
 
 static PyModuleDef_Slot slots[] = {
     {Py_mod_exec, add_type},

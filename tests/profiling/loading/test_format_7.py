@@ -123,6 +123,12 @@ def test_a_list_is_the_same_in_c_and_in_python(values):
     assert len(json.loads(json_text.json_list(values))) == len(values)
 
 
+@given(st.lists(st.integers(0, 9) | st.integers(-(2**63), 2**63 - 1)))
+def test_a_set_is_the_same_in_c_and_in_python(ids):
+    assert json_text.json_set(ids) == json_text.json_set_in_python(ids)
+    assert json.loads(json_text.json_set(ids)) == sorted(set(ids))
+
+
 def test_chunks_are_the_same_in_c_and_in_python():
     random = np.random.default_rng(0)
     numbers = random.integers(-1, 10 ** random.integers(0, 18, (json_text.CHUNK + 5, 10))).tolist()
