@@ -67,6 +67,15 @@ def torch_gradient(x):
     x += weights.grad
 
 
+def torch_gradient_then_reading(x):
+    if not hasattr(state, "weights"):
+        state.weights = torch.ones_like(x, requires_grad=True)
+    (state.weights * 1).sum().backward()
+    x.sum().item()
+    x += state.weights.grad
+    state.weights.grad = None
+
+
 def torch_state(x):
     state.total = getattr(state, "total", 0) + torch.ones_like(x)
     x.copy_(state.total)
@@ -113,6 +122,7 @@ BODIES = {
     "torch with a numba kernel": (launch, None),
     "torch with state": (torch_state, "keeps a device array"),
     "torch reading": (lambda x: x.add_(1).sum().item(), "captur"),
+    "torch reading after a gradient": (torch_gradient_then_reading, "captur"),
     "torch with random numbers": (lambda x: x.add_(torch.rand_like(x) < 2), ""),
     "torch on the default stream": (torch_on_the_default_stream, "a stream other than"),
 }

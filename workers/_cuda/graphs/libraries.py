@@ -80,19 +80,26 @@ def prepare_torch(index: int, stream: int) -> None:
         torch.addmm(square[0], square @ square, square).sum().backward()
 
 
-def keeps_memory(call: Callable[[], object], stream: int, torch_pool: Any = None) -> bool:
-    """Return whether an array that a call allocates for a stream is still alive afterwards.
+@contextlib.contextmanager
+def allocations(stream: int, torch_pool: Any = None) -> Iterator[Callable[[], dict[int, int]]]:
+    """Give a block a function that returns what it has allocated for a stream and not yet freed.
 
-    It is much quicker if it is told the only one of PyTorch's pools that the call can use.
+    That is the sizes by address. Naming the only pool that PyTorch can use makes it much quicker.
     """
     torch, cupy = _torch_if_used(), sys.modules.get("cupy")
-    before, live = _torch_blocks(torch, stream, torch_pool), set[int]()
-    with _cupy_hook(cupy)(live) if cupy else contextlib.nullcontext():
-        call()
-        if not (live or _torch_blocks(torch, stream, torch_pool) - before):
-            return False
+    before, of_cupy = _torch_blocks(torch, stream, torch_pool), dict[int, int]()
+
+    def look() -> dict[int, int]:
+        return of_cupy | dict(_torch_blocks(torch, stream, torch_pool) - before)
+
+    def alive() -> dict[int, int]:
+        if not look():
+            return {}
         gc.collect(1)
-        return bool(live or _torch_blocks(torch, stream, torch_pool) - before)
+        return look()
+
+    with _cupy_hook(cupy)(of_cupy) if cupy else contextlib.nullcontext():
+        yield alive
 
 
 def _torch_if_used() -> Any:
@@ -100,9 +107,9 @@ def _torch_if_used() -> Any:
     return torch if cuda is not None and cuda.is_initialized() else None
 
 
-def _torch_blocks(torch: Any, stream: int, pool: Any) -> set[int]:
+def _torch_blocks(torch: Any, stream: int, pool: Any) -> set[tuple[int, int]]:
     return {
-        block["address"]
+        (block["address"], block["size"])
         for segment in (torch.cuda.memory_snapshot(pool) if torch else ())
         if segment["stream"] == stream
         for block in segment["blocks"]
@@ -115,14 +122,14 @@ def _cupy_hook(cupy: Any) -> Any:
     class Allocations(cupy.cuda.MemoryHook):  # type: ignore[misc]
         name = "stardial"
 
-        def __init__(self, live: set[int]) -> None:
+        def __init__(self, live: dict[int, int]) -> None:
             self._live = live
 
-        def malloc_postprocess(self, mem_ptr: int, **_: object) -> None:
+        def malloc_postprocess(self, mem_ptr: int, mem_size: int, **_: object) -> None:
             if mem_ptr:
-                self._live.add(mem_ptr)
+                self._live[mem_ptr] = mem_size
 
         def free_postprocess(self, mem_ptr: int, **_: object) -> None:
-            self._live.discard(mem_ptr)
+            self._live.pop(mem_ptr, None)
 
     return Allocations

@@ -53,7 +53,9 @@ class CudaRecorder:
     def keeps_memory(self, call: Callable[[], object], arrays: Arrays) -> bool:
         if arrays == "torch":
             libraries.prepare_torch(self._index, int(self._compute))
-        return libraries.keeps_memory(call, int(self._compute))
+        with libraries.allocations(int(self._compute)) as alive:
+            call()
+            return bool(alive())
 
     def capture(self, call: Callable[[], object], arrays: Arrays) -> CudaRecording:
         if arrays == "torch":
@@ -61,10 +63,20 @@ class CudaRecorder:
         capture = Capture(self._captured, self.stream)
         # A Numba body has had no earlier call in which to fill a cache.
         allocator = (lambda _: capture.refuse(_USES_CUPY)) if arrays == "numba" else None
-        with watched_by(None), self._pools.in_use(allocator):
-            run = functools.partial(capture.run, call)
-            kept = libraries.keeps_memory(run, int(self._captured), self._pools.torch_pool)
-        return CudaRecording(capture, self._compute, kept)
+        with (
+            watched_by(None),
+            self._pools.in_use(allocator),
+            libraries.allocations(int(self._captured), self._pools.torch_pool) as alive,
+        ):
+            try:
+                capture.run(call)
+            except Exception:
+                # What the body left behind was never computed. Its next call may add to that, as
+                # PyTorch does to a gradient.
+                for address, size in alive().items():
+                    check(cu.cuMemsetD8Async(address, 0, size, self._compute))
+                raise
+            return CudaRecording(capture, self._compute, bool(alive()))
 
     def chain(self, recordings: Sequence[CudaRecording]) -> Executable:
         graphs = [graph for recording in recordings for graph in recording.graphs]
