@@ -193,7 +193,7 @@ class Gpu:
             cuda = sys.modules["torch"].cuda
             if self._torch_stream is None:
                 cuda.set_device(self._index)
-                self._torch_stream = cuda.ExternalStream(int(self._compute), self._index)
+                self._torch_stream = views.torch_stream(int(self._compute), self._index)
             scope: AbstractContextManager[Any] = cuda.stream(self._torch_stream)
             return scope
         if self._cupy_stream is None:

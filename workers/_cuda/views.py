@@ -7,6 +7,8 @@ import numpy as np
 
 from stardial.workers._device import Array, Arrays, extent_of
 
+_LEGACY = 1  # the handle of CUDA's legacy default stream
+
 
 def has_cuda(arrays: Arrays) -> bool:
     """Return whether a library that has been imported was built for CUDA."""
@@ -26,6 +28,12 @@ def of_torch(address: int, like: Array, strides: tuple[int, ...], index: int) ->
     if not like.size:
         return torch.from_numpy(np.empty(like.shape, like.dtype)).to(device)
     return torch.as_tensor(Exported(address, like, strides), device=device)
+
+
+def torch_stream(handle: int, index: int) -> Any:
+    """Return a stream as PyTorch's, which takes CUDA's legacy stream only as its own default."""
+    cuda = sys.modules["torch"].cuda
+    return cuda.default_stream(index) if handle == _LEGACY else cuda.ExternalStream(handle, index)
 
 
 class Exported:

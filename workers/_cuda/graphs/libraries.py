@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from stardial.workers._cuda import views
+
 
 class Pools:
     """The pools of one recorder. They are used for whichever libraries the program has loaded."""
@@ -55,7 +57,7 @@ class Pools:
     def _for_torch(self, torch: Any) -> Iterator[None]:
         # These are the calls of torch.cuda.graph, which cannot recover from a failed capture.
         native, index = torch._C, self._index
-        with torch.cuda.stream(torch.cuda.ExternalStream(int(self._stream), index)):
+        with torch.cuda.stream(views.torch_stream(int(self._stream), index)):
             is_new = self.torch_pool is None
             pool = self.torch_pool = self.torch_pool or torch.cuda.graph_pool_handle()
             end, release = native._cuda_endAllocateToPool, native._cuda_releasePool
@@ -74,7 +76,7 @@ class Pools:
 def prepare_torch(index: int, stream: int) -> None:
     """Make cuBLAS's workspaces for a stream, so that no body seems to keep them."""
     torch = sys.modules["torch"]
-    with torch.cuda.stream(torch.cuda.ExternalStream(stream, index)):
+    with torch.cuda.stream(views.torch_stream(stream, index)):
         square = torch.ones(16, 16, dtype=torch.float32, device=f"cuda:{index}", requires_grad=True)
         # The backward pass runs on another thread, which has a workspace of its own.
         torch.addmm(square[0], square @ square, square).sum().backward()
@@ -87,6 +89,11 @@ def allocations(stream: int, torch_pool: Any = None) -> Iterator[Callable[[], di
     That is the sizes by address. Naming the only pool that PyTorch can use makes it much quicker.
     """
     torch, cupy = _torch_if_used(), sys.modules.get("cupy")
+    stream = (
+        stream
+        if torch is None
+        else views.torch_stream(stream, torch.cuda.current_device()).cuda_stream
+    )
     before, of_cupy = _torch_blocks(torch, stream, torch_pool), dict[int, int]()
 
     def look() -> dict[int, int]:
