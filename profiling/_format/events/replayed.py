@@ -2,6 +2,7 @@
 
 The loop runs millions of tasks a second, so it keeps only totals. At each flush, a worker gets one
 row for each codelet, which lasts as long as that codelet's tasks took since the previous flush.
+Each job that launches a CUDA graph has such rows too.
 """
 
 from typing import NamedTuple
