@@ -26,13 +26,15 @@ class FakeCupti:
         self.kinds, self.callbacks, self.records = set(), set(), []
         self.subscriber = None
         self.taken = self.started = self.has_a_thread = self._tells_of_errors = False
-        self.dropped = 0
+        self.dropped, self.has_shut_down = 0, False
+        self.crashes = []
+        """The calls that would have crashed the real CUPTI."""
         self._ids, self._names = itertools.count(1), []
         native = {
             "RegisterTimestampCallback": CFUNCTYPE(c_int, c_void_p)(lambda clock: 0),
             "RegisterCallbacks": CFUNCTYPE(c_int, Requested, Completed)(self._register),
-            "Enable": CFUNCTYPE(c_int, c_int)(lambda kind: self.kinds.add(kind) or 0),
-            "Disable": CFUNCTYPE(c_int, c_int)(lambda kind: self.kinds.discard(kind) or 0),
+            "Enable": CFUNCTYPE(c_int, c_int)(self._enable),
+            "Disable": CFUNCTYPE(c_int, c_int)(self._disable),
             "GetNextRecord": CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))(self._next),
             "GetNumDroppedRecords": CFUNCTYPE(c_int, c_void_p, c_uint32, POINTER(c_size_t))(
                 self._count_dropped
@@ -46,6 +48,7 @@ class FakeCupti:
             cuptiUnsubscribe=lambda handle: setattr(self, "subscriber", None) or 0,
             cuptiFinalize=self._finalize,
             cuptiEnableCallback=self._enable_callback,
+            cuptiGetCallbackState=lambda *_: int(self.has_shut_down),
             cuptiGetResultString=lambda status, text: 1,
         )
         for module in (cupti, library):
@@ -79,9 +82,10 @@ class FakeCupti:
         shape = 0, 1, 7, 1, 1, 1, 32, 1, 1, 0, 0, 0, 0
         self.report(struct.pack("4I3Q14I", 10, 0, 0, 0, *times, *shape, correlation), name)
 
-    def fail(self):
+    def fail(self, silently=False):
         """Meet a fatal error, after which CUPTI makes no more callbacks."""
-        if self._tells_of_errors:
+        self.has_shut_down = True
+        if self._tells_of_errors and not silently:
             self.subscriber(None, STATE_DOMAIN, 1, struct.pack("iP", 999, 0))
         self._finalize()
 
@@ -94,11 +98,22 @@ class FakeCupti:
         if record[0] in self.kinds:
             self.records.append(bytes(record))
 
+    def _enable(self, kind):
+        self.crashes += ["enable"] * self.has_shut_down
+        self.kinds.add(kind)
+        return 0
+
+    def _disable(self, kind):
+        self.crashes += ["disable"] * self.has_shut_down
+        self.kinds.discard(kind)
+        return 0
+
     def _register(self, requested, completed):
         self._requested, self._completed = requested, completed
         return 0
 
     def _flush(self, flags):
+        self.crashes += ["flush"] * self.has_shut_down
         while records := self.records[:1000]:
             del self.records[: len(records)]
             buffer, size, used = c_void_p(), c_size_t(), len(records) * RECORD_SIZE
@@ -131,6 +146,8 @@ class FakeCupti:
         return 0
 
     def _enable_callback(self, enable, handle, domain, function):
+        if self.has_shut_down:
+            return 1
         if domain == STATE_DOMAIN:
             self._tells_of_errors = enable
         else:

@@ -105,7 +105,8 @@ class KernelHook(Hook):
             if self._context is None:
                 raise ProbeUnavailable("this GPU is simulated; use a real one")
             found = session.the_session()
-            found.hold(self._context, counting=bool(self._metrics & COUNTED))
+            counting = bool(self._metrics & COUNTED)
+            found.hold(self._context if counting or self._always.period else None, counting)
             self._session = found
             self._describe(share=self._share)
         return self._session

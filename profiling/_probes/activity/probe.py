@@ -18,7 +18,7 @@ from stardial.profiling._base.errors import ProbeUnavailable
 from stardial.profiling._probes import _native, cupti
 from stardial.profiling._probes.activity import devices, driver_functions, other_profilers
 from stardial.profiling._probes.activity.definitions import Decoder, Definitions
-from stardial.profiling._probes.cupti.subscription import subscription
+from stardial.profiling._probes.cupti.subscription import SHUT_DOWN, subscription
 
 _NATIVE_NEEDS = (
     "RegisterTimestampCallback",
@@ -121,11 +121,15 @@ class _Probe:
         """Give every stream a new batch, and return its `complete_until`."""
         began = time.monotonic_ns()
         status = _native.status()
-        if status == 0:
-            status = cupti.load().cuptiActivityFlushAll(_FORCED if forced else 0)
-        if status:
+        with subscription.flush_lock:
+            has_shut_down = subscription.has_shut_down()
+            if status == 0 and not has_shut_down:
+                status = cupti.load().cuptiActivityFlushAll(_FORCED if forced else 0)
+        if status or has_shut_down:
             self._has_failed = True
-            self._note_interruption(cupti.explain("ActivityEnable", status))
+            self._note_interruption(
+                cupti.explain("ActivityEnable", status) if status else SHUT_DOWN
+            )
         operations, calls, samples, log, dropped, unfinished, seen, oldest = _native.take(
             forget_ids
         )
@@ -158,17 +162,18 @@ class _Probe:
         subscription.record(self._flags)  # This fails if another profiler is attached.
         _native.start(*(ctypes.cast(function, c_void_p).value or 0 for function in functions))
         if devices.cuda_has_started():
-            _native.set_enabled(True)
+            with subscription.flush_lock:
+                if not subscription.has_shut_down():
+                    _native.set_enabled(True)
 
     def _stop(self) -> None:
         try:
-            self.collect()
-            # After a fatal error CUPTI shuts itself down, and disabling a record then crashes it.
-            # It does not always report that error, so nothing is disabled when the process exits.
-            if not self._has_failed:
-                if threading.main_thread().is_alive():
-                    _native.set_enabled(False)
-                self.collect(forced=True)
+            with subscription.flush_lock:
+                self.collect()
+                if not self._has_failed:  # Once CUPTI has shut down, disabling a record crashes it.
+                    if threading.main_thread().is_alive():  # At exit there is no need.
+                        _native.set_enabled(False)
+                    self.collect(forced=True)
         finally:
             self._was_enabled |= _native.status() is not None
             _native.stop()

@@ -102,6 +102,12 @@ Correlation = define_structure(
 # SASS metrics.
 
 Initialize = define_parameters("CUpti_Profiler_Initialize_Params")
+Availability = define_parameters(
+    "CUpti_Profiler_GetCounterAvailability_Params",
+    ctx=c_void_p,
+    counterAvailabilityImageSize=c_size_t,
+    pCounterAvailabilityImage=c_void_p,
+)
 ChipName = define_parameters(
     "CUpti_Device_GetChipName_Params", deviceIndex=c_size_t, pChipName=c_char_p
 )

@@ -11,12 +11,17 @@ from collections.abc import Iterable, Mapping
 from ctypes import c_void_p
 from typing import Final
 
+from stardial.profiling._base.errors import ProbeUnavailable
 from stardial.profiling._probes.cupti import library
 from stardial.profiling._probes.extension import native_module
 
 DRIVER_DOMAIN: Final = 1
 RESOURCE_DOMAIN: Final = 3
+SHUT_DOWN: Final = (
+    "CUPTI has shut itself down, as it does if another process has the GPU's sampling hardware"
+)
 _STATE_DOMAIN, _FATAL_ERROR = 6, 1
+_LAUNCH_KERNEL = 307
 
 
 class Subscription:
@@ -30,6 +35,27 @@ class Subscription:
         self._forward_to = 0
         self._started_cupti = False
         self._forwarded: set[tuple[int, int]] = set()
+        self._has_shut_down = False
+        self.flush_lock = threading.RLock()
+        """Held around a flush of activity records, and around a call that may shut CUPTI down."""
+
+    def has_shut_down(self) -> bool:
+        """Tell whether CUPTI has met a fatal error. Most calls to it would then crash.
+
+        CUPTI 13.0 does not always announce that, but it does forget its subscriber.
+        """
+        with self._lock:
+            if self._handle and not self._has_shut_down:
+                enabled = ctypes.byref(ctypes.c_uint32())
+                status = library.load().cuptiGetCallbackState(
+                    enabled, self._handle, DRIVER_DOMAIN, _LAUNCH_KERNEL
+                )
+                self._has_shut_down = bool(status)
+            return self._has_shut_down
+
+    def require_running(self) -> None:
+        if self.has_shut_down():
+            raise ProbeUnavailable(SHUT_DOWN)
 
     def record(self, flags: Mapping[int, int]) -> None:
         """Have the native callback record these driver functions, by callback id, and no others.
@@ -78,6 +104,7 @@ class Subscription:
                 self._apply({(DRIVER_DOMAIN, each) for each in self._recorded} | self._forwarded)
 
     def _subscribe(self, without_native: int = 0) -> None:
+        self.require_running()
         if not self._handle:
             callback = without_native if self._native is None else self._native.API_CALLBACK
             library.call("Subscribe", ctypes.byref(self._handle), c_void_p(callback), None)
@@ -86,15 +113,16 @@ class Subscription:
                 library.load().cuptiEnableCallback(True, self._handle, _STATE_DOMAIN, _FATAL_ERROR)
 
     def _apply(self, changed: Iterable[tuple[int, int]]) -> None:
+        is_running = not self.has_shut_down()
         for domain, callback_id in changed if self._handle else ():
             forwarded = (domain, callback_id) in self._forwarded
             flags = self._recorded.get(callback_id, 0) if domain == DRIVER_DOMAIN else 0
             if domain == DRIVER_DOMAIN and self._native is not None:
                 self._native.set_call_flags(callback_id, flags | forwarded * self._native.FORWARDED)
-            library.call(
-                "EnableCallback", bool(flags or forwarded), self._handle, domain, callback_id
-            )
-        if self._handle and not (self._recorded or self._forward_to):
+            if is_running:
+                wanted = bool(flags or forwarded)
+                library.call("EnableCallback", wanted, self._handle, domain, callback_id)
+        if is_running and self._handle and not (self._recorded or self._forward_to):
             handle, self._handle = self._handle, c_void_p()
             library.call("Unsubscribe", handle)
 

@@ -5,7 +5,7 @@ import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from ctypes import c_uint32, c_void_p
 from typing import Any
 
@@ -22,6 +22,7 @@ from stardial.profiling._probes.cupti.subscription import (
 from stardial.profiling._probes.devices.driver import check, cu, current
 from stardial.profiling._probes.kernels import occupancy
 from stardial.profiling._probes.kernels.instruments import LaunchCall
+from stardial.profiling._probes.kernels.reservation import Reservation
 from stardial.profiling._probes.kernels.sampling import PcSampling
 from stardial.profiling._probes.kernels.sass import SassMetrics
 
@@ -51,6 +52,7 @@ class Hardware:
         self._callback = _Callback(self._on_callback)
         self._samplers: dict[int, PcSampling] = {}
         self._counters: dict[int, SassMetrics] = {}
+        self._reservations: dict[int, Reservation] = {}
         self._modules: set[int] = set()
         self._cubins: dict[int, bytes] = {}
         self._locate = functools.lru_cache(maxsize=1 << 17)(self._correlate)
@@ -69,9 +71,14 @@ class Hardware:
         launches = *_LAUNCH_KERNEL, *_LAUNCH_KERNEL_EX, *_LAUNCH_GRAPH
         subscription.forward(DRIVER_DOMAIN, launches, wanted)
 
+    def has_shut_down(self) -> bool:
+        return subscription.has_shut_down()
+
     def prepare(self, context: int, counting: bool) -> None:
+        subscription.require_running()
         with current(context):
             if context not in self._samplers:
+                self._reserve(context)
                 self._samplers[context] = PcSampling(context)
                 self._register_exit_handler()
             if counting and (device := _current_device()) not in self._counters:
@@ -87,18 +94,22 @@ class Hardware:
         check(cu.cuCtxSynchronize())
 
     def start_counting(self, call: LaunchCall) -> None:
-        self._counters[_current_device()].start(call.context)
+        with _while_cupti_runs():
+            self._counters[_current_device()].start(call.context)
 
     def stop_counting(self, call: LaunchCall) -> Mapping[str, int] | None:
-        return self._counters[_current_device()].stop(call.context)
+        with _while_cupti_runs():
+            return self._counters[_current_device()].stop(call.context)
 
     def start_sampling(self, call: LaunchCall, period: int) -> None:
-        self._samplers[call.context].start(period)
+        with _while_cupti_runs():
+            self._samplers[call.context].start(period)
         self._sampling = True
 
     def stop_sampling(self, call: LaunchCall, period: int) -> KernelStalls:
         self._sampling = False
-        total, dropped, pcs = self._samplers[call.context].stop()
+        with _while_cupti_runs():
+            total, dropped, pcs = self._samplers[call.context].stop()
         sites = []
         for crc, function, offset, reasons in pcs:
             file, line = (
@@ -117,6 +128,12 @@ class Hardware:
             pcs=tuple(sorted(sites, key=lambda site: -site.samples)),
         )
 
+    def _reserve(self, context: int) -> None:
+        if (device := _current_device()) not in self._reservations:
+            identity = check(cu.cuDeviceGetUuid(device))
+            self._reservations[device] = Reservation(bytes(identity.bytes).hex())
+        self._reservations[device].take(context)
+
     def _on_callback(self, _: object, domain: int, event: int, address: int) -> None:
         if domain == RESOURCE_DOMAIN:
             # If this fails, the only loss is a kernel's source lines.
@@ -131,7 +148,7 @@ class Hardware:
 
     def _on_resource(self, event: int, data: Any) -> None:
         if event == _CONTEXT_ENDING:
-            if data.context in self._samplers:
+            if data.context in self._samplers and not self.has_shut_down():
                 self._samplers.pop(data.context).close()
         elif self._sampling:
             # CUPTI reports the module of each sampled launch, even one loaded long ago.
@@ -161,10 +178,21 @@ class Hardware:
             *self._samplers.values(),
         ]
         self._counters, self._samplers = {}, {}
-        # A forked child must leave its parent's probes alone.
-        for close in (self.detach, *(c.close for c in closers)) if self._pid == os.getpid() else ():
+        if self._pid != os.getpid():  # A forked child must leave its parent's probes alone.
+            return
+        probes = [] if self.has_shut_down() else [each.close for each in closers]
+        claims = [each.close for each in self._reservations.values()]
+        for close in (self.detach, *probes, *claims):
             with contextlib.suppress(Exception):  # the process is ending
                 close()
+
+
+@contextlib.contextmanager
+def _while_cupti_runs() -> Iterator[None]:
+    """Guard calls in which CUPTI may shut itself down. A flush at the same time would crash."""
+    with subscription.flush_lock:
+        subscription.require_running()
+        yield
 
 
 def _current_device() -> int:

@@ -34,6 +34,9 @@ class Instruments(Protocol):
     def listen(self, wanted: bool) -> None:
         """Switch the callbacks around launches on or off."""
 
+    def has_shut_down(self) -> bool:
+        """Tell whether CUPTI has met a fatal error. `after_launch` may then never be called."""
+
     def prepare(self, context: int, counting: bool) -> None:
         """Set up sampling in a context, and counting too if asked. Safe to call again."""
 

@@ -29,7 +29,7 @@ from stardial.profiling._probes.monitor import unavailable_as
 OWN_KERNELS: Final = "stardial_"
 """The prefix of the names of Stardial's own kernels, which are never measured."""
 _GRAPH_NOT_MEASURED = "a graph's kernels are not measured; launch them directly"
-_INTERRUPT_DELAY = 0.05  # seconds
+_INTERRUPT_DELAY = _CHECK_CUPTI_EVERY = 0.05  # seconds
 
 
 class Listener(Protocol):
@@ -77,12 +77,12 @@ class Session:
 
         If a context is given, the probes are set up in it now, so that a failure shows at once.
         """
-        with self._lock, unavailable_as("CUPTI cannot start"):
+        with self._locked(), unavailable_as("CUPTI cannot start"):
             if not self._users:
                 self._instruments.attach()
             self._users += 1
         try:
-            with self._lock, unavailable_as("CUPTI cannot start"):
+            with self._locked(), unavailable_as("CUPTI cannot start"):
                 if context is not None:
                     self._instruments.prepare(context, counting)
         except BaseException:
@@ -91,19 +91,20 @@ class Session:
 
     def release(self) -> None:
         """Undo one `hold`. The last one detaches from CUPTI, so that other profilers can attach."""
-        with self._lock, WarnOnce().catching("the end of CUPTI's work"):
+        with self._locked(), WarnOnce().catching("the end of CUPTI's work"):
             self._users -= 1
             if not self._users:
                 self._instruments.detach()
 
     def add(self, listener: Listener) -> None:
-        with self._lock:
+        with self._locked():
             if not self.listeners:
                 self._instruments.listen(True)
             self.listeners += (listener,)
 
     def remove(self, listener: Listener) -> None:
-        with self._lock, listener.warn_once.catching("the end of CUPTI's work"):
+        self.after_launch(launched=True)  # CUPTI leaves that call out if it shuts down in a launch.
+        with self._locked(), listener.warn_once.catching("the end of CUPTI's work"):
             self.listeners = tuple(other for other in self.listeners if other is not listener)
             if not self.listeners:
                 self._instruments.listen(False)
@@ -114,7 +115,8 @@ class Session:
         if state.in_callback or state.measurement or time.monotonic() < self._paused_until:
             return
         with self._catching_everything():
-            self._lock.acquire()
+            if not self._acquire():
+                return
             try:
                 state.measurement = self._plan(decode())
             finally:
@@ -133,6 +135,22 @@ class Session:
                 finally:
                     state.measurement = None
                     self._lock.release()
+
+    def _acquire(self) -> bool:
+        """Take the lock, unless CUPTI has shut down and so its holder may never release it."""
+        while not self._lock.acquire(timeout=_CHECK_CUPTI_EVERY):
+            if self._instruments.has_shut_down():
+                return False
+        return True
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        acquired = self._acquire()
+        try:
+            yield
+        finally:
+            if acquired:
+                self._lock.release()
 
     @contextmanager
     def _catching_everything(self) -> Iterator[None]:

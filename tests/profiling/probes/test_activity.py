@@ -18,7 +18,7 @@ from stardial import profiling
 from stardial.profiling._accounting.kernel_time import time_of_each_task
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._format.activity import LIBRARY_CODE, USER_CODE
-from stardial.profiling._probes.activity import opening
+from stardial.profiling._probes.activity import opening, probe
 from stardial.profiling._probes.activity.code_owners import owner_of
 
 pytest.importorskip("stardial.profiling._probes._native", reason="it needs a C compiler")
@@ -157,13 +157,16 @@ def test_dropped_records_are_counted(cupti, path):
     assert missing(path) == [("records", 17, "they came faster than they could be stored")]
 
 
-def test_after_a_fatal_error_cupti_is_left_alone_and_the_report_says_so(cupti, path):
-    with profiling.record(path):
-        cupti.launch()
-        cupti.fail()
-    assert cupti.kinds == {1, 2, 10, 22}  # Disabling them would crash the real CUPTI.
-    ((what, _, reason),) = missing(path)
-    assert (what, "999" in reason) == ("activity", True)
+@pytest.mark.parametrize(("silently", "told"), [(False, "999"), (True, "shut itself down")])
+def test_after_a_fatal_error_cupti_is_left_alone_for_good(cupti, path, silently, told):
+    for expected in (told, "shut itself down"):
+        with profiling.record(path):
+            cupti.launch()
+            if not cupti.has_shut_down:
+                with probe.subscription.flush_lock:
+                    cupti.fail(silently)
+        ((what, _, reason),) = missing(path)
+        assert (what, expected in reason, cupti.crashes) == ("activity", True, [])
 
 
 def test_counting_instructions_ends_the_record_for_the_rest_of_the_process(cupti, path):

@@ -51,7 +51,7 @@ class FakeInstruments:
 
     def __init__(self, before_launch, after_launch):
         self.before_launch, self.after_launch = before_launch, after_launch
-        self.attached = self.listening = False
+        self.attached = self.listening = self.shut_down = False
         self.under, self.broken, self.empty = None, {}, False
 
     def launch(self, name="k", grid=1, function=1, works=True):
@@ -59,7 +59,7 @@ class FakeInstruments:
         if self.listening:
             self.before_launch(lambda: LaunchCall(name, (grid, 1, 1), (64, 1, 1), 0, function, 1))
         under = self.under
-        if self.listening:
+        if self.listening and not self.shut_down:
             self.after_launch(works)
         return under
 
@@ -76,6 +76,9 @@ class FakeInstruments:
 
     def listen(self, wanted):
         self.listening = wanted
+
+    def has_shut_down(self):
+        return self.shut_down
 
     def prepare(self, context, counting):
         self._call("prepare")
@@ -469,3 +472,16 @@ def test_the_kernels_command_runs_a_script_under_the_chosen_probes(
         timing = kernel["timing"]
         assert (timing["count"], timing["slowed_by"]) == (2, "stalls")
         assert (timing["file"], timing["includes_launch"]) == (__file__, True)
+
+
+@pytest.mark.parametrize("in_thread", [False, True])
+def test_nothing_waits_for_the_end_of_a_launch_in_which_cupti_shut_down(gpu, in_thread):
+    gpu.shut_down, gpu.broken = True, {"stop": RuntimeError("CUPTI has gone")}
+    with StallSampler() as sampler:
+        if not in_thread:
+            gpu.launch()
+        for _ in range(2):
+            (thread := threading.Thread(target=gpu.launch)).start()
+            thread.join()
+    assert not gpu.attached
+    assert sampler.unavailable == ({} if in_thread else {"k": "CUPTI has gone"})

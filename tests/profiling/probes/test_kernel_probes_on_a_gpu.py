@@ -206,6 +206,33 @@ def test_a_program_survives_another_process_having_the_sampler(arrays):
         program = ROOT / "examples" / "gather.py"
         done = python("-m", "stardial", "kernels", "--stalls", program, **VISIBLE)
     assert (done.returncode, done.stdout) == (0, f"sum = {1 << 24}\n"), done.stderr
+    assert "another process has" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "recording", "told"),
+    [
+        ("claimed", "recorded", "another process has"),
+        ("busy", "recorded", "another process has"),
+        ("lost", "recorded", "CUPTI"),
+        ("lost", "unrecorded", "CUPTI"),
+    ],
+)
+def test_a_block_survives_another_process_having_the_sampler(
+    arrays, tmp_path, obstacle, recording, told
+):
+    with StallSampler():
+        copy[1, 32](*arrays, 1)
+        program = ROOT / "tests" / "programs" / "sampler_taken.py"
+        done = python(program, obstacle, recording, tmp_path / "p", **VISIBLE)
+    assert done.returncode == 0, done.stderr
+    found = json.loads(done.stdout)
+    assert (found["value"], told in found["reason"]) == (3, True), found
+    if recording == "recorded":
+        report = profiling.load(tmp_path / "p").report()
+        missing = [each["reason"] for each in report["unrecorded"] if each["what"] == "activity"]
+        assert len(missing) == (obstacle == "lost")
+        assert missing or report["gpus"][0]["kernel_count"] == 3
 
 
 def test_another_subscriber_is_named():
