@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from stardial.profiling._format.events.process.gpu import GpuEvent
 from stardial.profiling._probes import _native, cupti
-from stardial.profiling._probes.activity import devices, other_profilers, probe
+from stardial.profiling._probes.activity import devices, opening, other_profilers, probe
 from stardial.profiling._probes.cupti import library, subscription
 from stardial.profiling._probes.devices.nvml import NvmlDevice
 
@@ -61,6 +61,7 @@ class FakeCupti:
             other_profilers, "call_before_any_starts", lambda f: setattr(self, "make_way", f)
         )
         monkeypatch.setattr(probe, "subscription", subscription.Subscription())
+        monkeypatch.setattr(opening, "_is_serial", False)
         probe._create.cache_clear()
         _native.take(True)  # The new probe knows none of the ids that an earlier one was given.
 
@@ -80,7 +81,8 @@ class FakeCupti:
         correlation, start = self.call("cuLaunchKernel"), time.monotonic_ns()
         times = start, start + duration, 0
         shape = 0, 1, 7, 1, 1, 1, 32, 1, 1, 0, 0, 0, 0
-        self.report(struct.pack("4I3Q14I", 10, 0, 0, 0, *times, *shape, correlation), name)
+        kind = 3 if 3 in self.kinds else 10
+        self.report(struct.pack("4I3Q14I", kind, 0, 0, 0, *times, *shape, correlation), name)
 
     def fail(self, silently=False):
         """Meet a fatal error, after which CUPTI makes no more callbacks."""

@@ -18,6 +18,9 @@ def start(*functions: int) -> None:
     """
 
 def set_enabled(enabled: bool, /) -> None: ...
+def set_serial(serial: bool, /) -> None:
+    """Choose between records of concurrent kernels, and records that make kernels run alone."""
+
 def status() -> int | None:
     """Return CUPTI's status from enabling activity records, or `None` if that has yet to happen."""
 

@@ -3,21 +3,18 @@
 The program runs in a child process, which appends each launch to a file. So the summary survives a
 crash, and the child initialises CUDA no sooner than the program would.
 
-The record of the GPU's activity gives each launch's duration. CUPTI cannot make that record while
-it counts instructions, so the host's clock then times the launches instead. The probes slow a
-launch down, so every third launch of a kernel is left alone, and the times are taken from those.
+The record of the GPU's activity gives each launch's duration. The probes slow a launch down, so
+every third launch of a kernel is left alone, and the times are taken from those.
 """
 
 import argparse
 import atexit
-import functools
 import json
 import os
 import runpy
 import sys
 import tempfile
 import time
-import traceback
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -34,12 +31,9 @@ from stardial.profiling._analysis.report.gpus import unrecorded
 from stardial.profiling._base import environment
 from stardial.profiling._base.errors import StardialError
 from stardial.profiling._base.warn_once import WarnOnce
-from stardial.profiling._format.activity import USER_CODE
 from stardial.profiling._format.kernels import records
 from stardial.profiling._format.kernels.records import Launch
-from stardial.profiling._loading.process import SourceLine
-from stardial.profiling._probes.activity import devices, opening
-from stardial.profiling._probes.activity.code_owners import owner_of
+from stardial.profiling._probes.activity import opening
 from stardial.profiling._probes.devices import gpus
 from stardial.profiling._probes.kernels import conf, figures, session
 from stardial.profiling._probes.kernels.entries import KernelEntry
@@ -102,7 +96,7 @@ def _kernels(options: argparse.Namespace) -> int:
         instructions = json.dumps([folder, sorted(request.metrics), *request[1:]])
         start = f"import {__name__} as kernels; kernels.child_main()"
         status = run_child([sys.executable, "-c", start, instructions, *script])
-        probed = _read_launches(launches, summary, excerpts, times)
+        probed = _read_launches(launches, summary, excerpts)
         notes = _add_recorded(times, Path(folder, _PROFILE), probed)
     unseen = times.symbols() - {kernel.name for kernel in summary.kernels()}
     kernels = times.ranked([*summary.entries(excerpts.lines), *map(_unseen, sorted(unseen))])
@@ -114,7 +108,7 @@ def _kernels(options: argparse.Namespace) -> int:
 
 
 def _read_launches(
-    path: Path, summary: Summary, excerpts: Excerpts, times: KernelTimes
+    path: Path, summary: Summary, excerpts: Excerpts
 ) -> dict[int, list[tuple[int, int]]]:
     """Add the launches that `_Reporter.take` wrote. Return the `probed` of `_add_recorded`."""
     probed: dict[int, list[tuple[int, int]]] = {SAMPLED: [], COUNTED: []}
@@ -122,17 +116,12 @@ def _read_launches(
         for line in lines:
             if not line.endswith("\n"):  # A crash has truncated the last line.
                 break
-            slowed, began, ended, timed, dumped = json.loads(line)
+            slowed, began, ended, dumped = json.loads(line)
             launch = records.restore(dumped)
             summary.add(launch)
             excerpts.add(launch)
-            probe = UNPROBED if not slowed else COUNTED if launch.counts else SAMPLED
-            if timed is not None:
-                elapsed, multiprocessors, file, number = timed
-                place = SourceLine(file, number, "", None)
-                times.add_timed_by_host(launch, elapsed, probe, place, multiprocessors)
-            elif slowed:
-                probed[probe].append((began, ended))
+            if slowed:
+                probed[COUNTED if launch.counts else SAMPLED].append((began, ended))
     return probed
 
 
@@ -194,8 +183,7 @@ class _Reporter:
         if self._live is not None:
             atexit.register(self._live.stop)
         self._launches: Counter[tuple[object, ...]] = Counter()
-        self._slowed, self._began, self._context = False, 0, 0
-        self._timed: tuple[object, ...] | None = None
+        self._slowed, self._began = False, 0
 
     def wants(self, call: LaunchCall) -> Request | None:
         request, alike = self._request, (call.name, call.grid, call.block)
@@ -205,35 +193,17 @@ class _Reporter:
         if self._live is not None:
             request = request._replace(metrics=request.metrics | self._live.metrics)
         self._slowed = bool(request.period or request.metrics & figures.COUNTED)
-        self._began, self._timed, self._context = time.monotonic_ns(), None, call.context
-        if self._request.metrics & figures.COUNTED:
-            request = request._replace(on_timed=self._note_time)
+        self._began = time.monotonic_ns()
         is_wanted = request.metrics or self._request.metrics or self._request.period
         return request if is_wanted else None
-
-    def _note_time(self, elapsed: int) -> None:
-        frames = traceback.walk_stack(sys._getframe())
-        users = (
-            (frame.f_code.co_filename, line)
-            for frame, line in frames
-            if owner_of(frame.f_code.co_filename, frame.f_code.co_name) == USER_CODE
-        )
-        self._timed = elapsed, _multiprocessors(self._context), *next(users, (None, None))
 
     def take(self, launch: Launch) -> None:
         if self._live is not None:
             self._live.publish(launch)
             if launch.instructions is not None or "instructions" in launch.unavailable:
                 self._live.unmeasured.note_call(launch.name, launch.instructions)
-        line = [self._slowed, self._began, time.monotonic_ns(), self._timed, records.dump(launch)]
+        line = [self._slowed, self._began, time.monotonic_ns(), records.dump(launch)]
         self._file.write(json.dumps(line) + "\n")
-
-
-@functools.cache
-def _multiprocessors(context: int) -> int | None:
-    """Return how many the GPU of `context` has, which must be the current context."""
-    number = devices.current()
-    return None if number is None else devices.describe(number).multiprocessors
 
 
 def child_main() -> None:
@@ -245,9 +215,10 @@ def child_main() -> None:
     while (variable := environment.variable("CONF_FILE")) is not None:
         # Otherwise the program's own runtimes would publish each launch a second time.
         del os.environ[variable]
-    if not request.metrics & figures.COUNTED:
-        with reporter.warn_once.catching("how long kernels take"):
-            Share(Path(folder, _PROFILE))  # It lasts until the exit.
+    with reporter.warn_once.catching("how long kernels take"):
+        if request.metrics & figures.COUNTED:
+            opening.serialise_kernels()  # from the start, so that all launches are timed alike
+        Share(Path(folder, _PROFILE))  # It lasts until the exit.
     with reporter.warn_once.catching("what kernels do"):
         session.the_session().hold(None, counting=False)
         session.the_session().add(reporter)

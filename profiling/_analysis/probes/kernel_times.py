@@ -13,7 +13,6 @@ from stardial.profiling._analysis.arrays import median, split_by
 from stardial.profiling._analysis.gpu.timeline import Timeline
 from stardial.profiling._format.activity import KERNEL
 from stardial.profiling._format.event_kind import NEVER
-from stardial.profiling._format.kernels.records import Launch
 from stardial.profiling._loading.arrays import Ints, Rows
 from stardial.profiling._loading.process import SourceLine
 from stardial.profiling._probes.kernels.entries import KernelEntry, TimingEntry
@@ -36,7 +35,6 @@ class _Part(NamedTuple):
     lines: Sequence[SourceLine]
     """A launch's `line` is an index into these."""
     multiprocessors: int | None
-    includes_launch: bool
 
 
 class KernelTimes:
@@ -59,15 +57,8 @@ class KernelTimes:
         for name, mine in split_by(activity.operations["name"][rows], np.arange(len(rows))):
             key = activity.process.kernel_names[name], codelet
             lines, multiprocessors = activity.process.lines, timeline.gpu.multiprocessors
-            part = _Part(launches[mine], lines, multiprocessors, includes_launch=False)
+            part = _Part(launches[mine], lines, multiprocessors)
             self._parts.setdefault(key, []).append(part)
-
-    def add_timed_by_host(
-        self, launch: Launch, time: int, probe: int, line: SourceLine, multiprocessors: int | None
-    ) -> None:
-        rows = np.array([(time, probe, 0, (*launch.grid, *launch.block))], _LAUNCH)
-        part = _Part(rows, [line], multiprocessors, includes_launch=True)
-        self._parts.setdefault((launch.name, None), []).append(part)
 
     def symbols(self) -> set[str]:
         return {symbol for symbol, _ in self._parts}
@@ -100,7 +91,6 @@ def _timing(parts: Sequence[_Part]) -> TimingEntry:
         total_ns=int(times.sum()),
         median_ns=round(median(times)),
         slowed_by=_PROBES[worst],
-        includes_launch=part.includes_launch,
         blocks=int(launches["shape"][longest, :3].prod(dtype=np.uint64)),
         multiprocessors=part.multiprocessors,
         file=line and line.file,

@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from stardial.profiling._probes.activity.probe import ActivityStream
 
 _MAX_SAMPLE_RATE = 10_000
+_NEEDS_CONCURRENCY = (
+    "a process that counts instructions can record activity or measure preemption, but not both; "
+    "to keep the record, set STARDIAL_PREEMPTION=off and use no PreemptionMonitor"
+)
+_is_serial = False
 
 
 def open_stream() -> "ActivityStream":
@@ -31,13 +36,32 @@ def open_stream() -> "ActivityStream":
     return ActivityStream()
 
 
-def make_way(tool: str) -> None:
-    """End the recording of activity for the rest of the process, because `tool` needs CUPTI."""
+def serialise_kernels() -> None:
+    """Have every recording in this process, from now on, run kernels one at a time.
+
+    CUPTI counts no instructions while it records concurrent kernels. Once it is set up for
+    counting, it refuses to record them ever again.
+    """
+    global _is_serial
     if native_module() is not None:
         from stardial.profiling._probes.activity.probe import the_probe
 
         with contextlib.suppress(ProbeUnavailable):
-            the_probe().make_way(tool)
+            the_probe().serialise_kernels()
+            _is_serial = True
+
+
+def allow_concurrent_kernels() -> None:
+    """End for good any recording that runs kernels one at a time. Cheap if there is none.
+
+    A kernel that watches for preemption would hold up the kernels that it is to run beside.
+    """
+    global _is_serial
+    if _is_serial:
+        from stardial.profiling._probes.activity.probe import the_probe
+
+        the_probe().end_for_good(_NEEDS_CONCURRENCY, _NEEDS_CONCURRENCY)
+        _is_serial = False
 
 
 def settings(default_sample_rate: int = 0) -> tuple[bool, int]:

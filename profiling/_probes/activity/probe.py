@@ -8,6 +8,7 @@ not initialise CUDA, so a program that never uses a GPU never gets a context, an
 import contextlib
 import ctypes
 import functools
+import logging
 import os
 import threading
 import time
@@ -29,6 +30,11 @@ _NATIVE_NEEDS = (
     "GetNumDroppedRecords",
 )
 _FORCED = 1
+_NOW_SERIAL = (
+    "stardial: instructions are being counted, so from now on kernels run one at a time while GPU "
+    "activity is recorded; STARDIAL_ACTIVITY=0 avoids that"
+)
+_log = logging.getLogger("stardial")
 
 
 class ActivityBatch(NamedTuple):
@@ -93,6 +99,7 @@ class _Probe:
         self._decoder = Decoder()
         self._refusal: str | None = None
         self._was_enabled = self._suspended = self._has_failed = False
+        self.is_serial = False
         other_profilers.call_before_any_starts(self.make_way)
         os.register_at_fork(
             before=self._before_fork,
@@ -160,6 +167,7 @@ class _Probe:
     def _start(self) -> None:
         functions = [getattr(cupti.load(), f"cuptiActivity{name}") for name in _NATIVE_NEEDS]
         subscription.record(self._flags)  # This fails if another profiler is attached.
+        _native.set_serial(self.is_serial)
         _native.start(*(ctypes.cast(function, c_void_p).value or 0 for function in functions))
         if devices.cuda_has_started():
             with subscription.flush_lock:
@@ -180,12 +188,26 @@ class _Probe:
             self._has_failed = False
             subscription.record({})
 
+    def serialise_kernels(self) -> None:
+        with self.lock:
+            was_serial, self.is_serial = self.is_serial, True
+            if self.streams and not was_serial:
+                _log.warning(_NOW_SERIAL)
+                self.await_operations(1.0)
+                with subscription.flush_lock:
+                    if not subscription.has_shut_down():
+                        _native.set_serial(True)
+
     def make_way(self, tool: str) -> None:
         """Stop recording for good, since `tool` keeps its hold on CUPTI even after it ends."""
+        self.end_for_good(f"{tool} took over CUPTI", f"{tool} has taken over CUPTI in this process")
+
+    def end_for_good(self, interruption: str, refusal: str) -> None:
+        """End the open streams for the first reason, and refuse later ones for the second."""
         with self.lock, contextlib.suppress(ProbeUnavailable):
-            self._refusal = f"{tool} has taken over CUPTI in this process"
+            self._refusal = refusal
             if self.streams:
-                self._note_interruption(f"{tool} took over CUPTI")
+                self._note_interruption(interruption)
                 self.await_operations(1.0)
                 self.remove(self.streams)
 

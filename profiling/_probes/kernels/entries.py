@@ -62,8 +62,6 @@ class TimingEntry(TypedDict):
     median_ns: int
     slowed_by: str | None
     """The probe, "stalls" or "metrics", if the times had to be taken from launches under it."""
-    includes_launch: bool
-    """Whether the host's clock took the times, from the call that launched a kernel to its end."""
     blocks: int
     """Of its longest launch, as are the GPU's `multiprocessors`, `file` and `line`."""
     multiprocessors: int | None

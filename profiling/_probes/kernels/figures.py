@@ -1,7 +1,7 @@
 """Defines what can be asked of a launch, and computes its figures from the raw readings."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
 import attrs
@@ -30,8 +30,6 @@ class Request(NamedTuple):
     """The cycles between stall samples, or `None` for no sampling."""
     warp_level: bool = True
     exclude_pred_off: bool = False
-    on_timed: Callable[[int], None] | None = None
-    """If given, the launch runs alone, and this gets the nanoseconds from its call to its end."""
 
 
 def checked_metrics(given: str | Iterable[str]) -> frozenset[str]:

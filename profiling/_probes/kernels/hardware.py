@@ -82,8 +82,7 @@ class Hardware:
                 self._samplers[context] = PcSampling(context)
                 self._register_exit_handler()
             if counting and (device := _current_device()) not in self._counters:
-                # CUPTI counts no instructions while it records kernels.
-                opening.make_way("the probe of instruction metrics")
+                opening.serialise_kernels()
                 self._counters[device] = SassMetrics(device)
 
     def occupancy(self, call: LaunchCall) -> tuple[float, str]:

@@ -52,8 +52,8 @@ class _Measurement:
     requests: list[tuple[Listener, Request]]
     counting: bool
     period: int | None
-    began: int | None = None
-    """When the driver was allowed to start the launch, if it runs alone."""
+    is_probed: bool = False
+    """Whether sampling or counting was started for the launch."""
     error: Exception | None = None
 
 
@@ -181,34 +181,30 @@ class Session:
 
     def _begin(self, measurement: _Measurement) -> None:
         instruments, call = self._instruments, measurement.call
-        is_timed = any(request.on_timed for _, request in measurement.requests)
-        is_probed = bool(measurement.counting or measurement.period)
-        if call.function and (is_probed or is_timed):
+        if call.function and (measurement.counting or measurement.period):
             try:
                 instruments.synchronize()
-                if is_probed:
-                    instruments.prepare(call.context, measurement.counting)
+                instruments.prepare(call.context, measurement.counting)
                 if measurement.period:
                     instruments.start_sampling(call, measurement.period)
-                elif measurement.counting:
+                else:
                     instruments.start_counting(call)
-                measurement.began = time.monotonic_ns()
+                measurement.is_probed = True
             except Exception as error:
                 measurement.error = error
 
     def _end(self, measurement: _Measurement, launched: bool) -> None:
         instruments, call = self._instruments, measurement.call
         found: dict[str, Any] = {}
-        error, elapsed = measurement.error, None
+        error = measurement.error
         try:
-            if measurement.began is not None:
+            if measurement.is_probed:
                 try:
                     instruments.synchronize()
-                    elapsed = time.monotonic_ns() - measurement.began
                 finally:
                     if measurement.period:
                         found["stalls"] = instruments.stop_sampling(call, measurement.period)
-                    elif measurement.counting:
+                    else:
                         found["counts"] = instruments.stop_counting(call)
             if (
                 launched
@@ -225,8 +221,6 @@ class Session:
             reason = None if call.function else _GRAPH_NOT_MEASURED
             if error is not None:
                 reason = listener.warn_once.not_measured("a kernel", error)
-            if request.on_timed is not None and elapsed is not None:
-                request.on_timed(elapsed)
             listener.take(figures.fill(blank, request, found, reason))
 
 

@@ -8,6 +8,7 @@
 #define BUFFER_BYTES (256 << 10)
 
 enum { COPY_RECORD = 1, MEMSET_RECORD = 2, KERNEL_RECORD = 10, PEER_COPY_RECORD = 22 };
+enum { SERIAL_KERNEL_RECORD = 3 }; /* the same record, of a kernel that CUPTI makes run alone */
 enum { KERNEL, MEMSET, UPLOAD, DOWNLOAD, DEVICE_COPY, PEER_COPY };
 enum { NOT_HOST_MEMORY, PAGEABLE, PINNED }; /* CUPTI numbers the last two in the same way */
 
@@ -33,7 +34,9 @@ typedef struct Buffer {
     uint8_t records[];
 } Buffer;
 
-static const int RECORD_KINDS[] = {KERNEL_RECORD, COPY_RECORD, MEMSET_RECORD, PEER_COPY_RECORD, 0};
+static int record_kinds[] = {KERNEL_RECORD, COPY_RECORD, MEMSET_RECORD, PEER_COPY_RECORD, 0};
+static bool kinds_enabled;
+static pthread_mutex_t kinds_lock = PTHREAD_MUTEX_INITIALIZER; /* for both */
 
 Cupti cupti;
 atomic_int activity_status = DISABLED;
@@ -89,7 +92,7 @@ static Operation from_copy(const CopyRecord *copy) {
 static void keep(const uint8_t *record) {
     const KernelRecord *kernel = (const KernelRecord *)record;
     Operation operation;
-    if (kernel->kind == KERNEL_RECORD) {
+    if (kernel->kind == KERNEL_RECORD || kernel->kind == SERIAL_KERNEL_RECORD) {
         if (kernel->name && !strncmp(kernel->name, "stardial_", 9))
             return; /* a probe's own kernel */
         operation = from_kernel(kernel);
@@ -148,17 +151,36 @@ void enable_activity(void) {
     int expected = DISABLED;
     if (!atomic_compare_exchange_strong(&activity_status, &expected, 0))
         return;
+    pthread_mutex_lock(&kinds_lock);
     int status = cupti.register_timestamp_callback(now);
     if (!status)
         status = cupti.register_callbacks(on_buffer_requested, on_buffer_completed);
-    for (const int *kind = RECORD_KINDS; *kind && !status; kind++)
+    for (const int *kind = record_kinds; *kind && !status; kind++)
         status = cupti.enable(*kind);
     activity_status = status;
+    kinds_enabled = true;
+    pthread_mutex_unlock(&kinds_lock);
 }
 
 void disable_activity(void) {
-    for (const int *kind = RECORD_KINDS; *kind && activity_status != DISABLED; kind++)
+    pthread_mutex_lock(&kinds_lock);
+    for (const int *kind = record_kinds; *kind && activity_status != DISABLED; kind++)
         cupti.disable(*kind);
+    kinds_enabled = false;
+    pthread_mutex_unlock(&kinds_lock);
+}
+
+/* Choose the kind of kernel record, and switch to it now if records are enabled. */
+void set_kernels_serial(bool serial) {
+    int wanted = serial ? SERIAL_KERNEL_RECORD : KERNEL_RECORD;
+    pthread_mutex_lock(&kinds_lock);
+    if (kinds_enabled && activity_status == 0 && record_kinds[0] != wanted) {
+        int status = cupti.disable(record_kinds[0]);
+        if (status || (status = cupti.enable(wanted)))
+            activity_status = status;
+    }
+    record_kinds[0] = wanted;
+    pthread_mutex_unlock(&kinds_lock);
 }
 
 /* Return when the oldest buffer that CUPTI still has was requested, or INT64_MAX. */

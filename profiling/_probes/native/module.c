@@ -23,6 +23,13 @@ static PyObject *set_enabled(PyObject *module, PyObject *enabled) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_serial(PyObject *module, PyObject *serial) {
+    Py_BEGIN_ALLOW_THREADS
+    set_kernels_serial(serial == Py_True);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
 static PyObject *status(PyObject *module, PyObject *unused) {
     int known = activity_status;
     return known == DISABLED ? Py_NewRef(Py_None) : PyLong_FromLong(known);
@@ -183,6 +190,7 @@ static void after_fork_in_child(void) {
 
 static PyMethodDef methods[] = {
     {"start", start, METH_VARARGS, NULL},
+    {"set_serial", set_serial, METH_O, NULL},
     {"set_enabled", set_enabled, METH_O, NULL},
     {"status", status, METH_NOARGS, NULL},
     {"stop", stop, METH_NOARGS, NULL},

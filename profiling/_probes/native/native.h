@@ -202,6 +202,7 @@ extern uint64_t devices_seen, unfinished_operations;
 
 void enable_activity(void);
 void disable_activity(void);
+void set_kernels_serial(bool serial);
 int64_t oldest_open_buffer(void);
 void forget_open_buffers(void);
 

@@ -17,6 +17,7 @@ from stardial.profiling._base.clock import ClockMap, Interval
 from stardial.profiling._base.locks import new_lock
 from stardial.profiling._base.timespec import Timespec
 from stardial.profiling._base.warn_once import WarnOnce
+from stardial.profiling._probes.activity import opening
 from stardial.profiling._probes.devices import gpus
 from stardial.profiling._probes.monitor import Monitor, unavailable_as
 from stardial.profiling._probes.poller import Poller
@@ -120,6 +121,7 @@ class PreemptionMonitor(Monitor):
             self._fail(error)
 
     def _launch(self) -> None:
+        opening.allow_concurrent_kernels()
         self._spinner.launch(THRESHOLD_NS, sleep_ns=SLEEP_NS, lifetime=_LIFETIME_NS)
 
     def _relaunch(self, last: bool) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from stardial.profiling._accounting.device_account import DeviceAccount
 from stardial.profiling._base.clock import Interval
 from stardial.profiling._base.warn_once import WarnOnce
+from stardial.profiling._probes.activity import opening
 
 MODES = ("auto", "on", "off")
 SLEEP_NS = 10_000
@@ -141,6 +142,7 @@ class PreemptionWatch:
             return None
         if not (self._always or self._attempt(self._has_neighbours)):
             return None
+        self._attempt(opening.allow_concurrent_kernels)
         if self._sentinel is None:
             self._sentinel = self._attempt(self._probes.sentinel)
         return self._sentinel
@@ -166,6 +168,7 @@ class PreemptionWatch:
             sentinel = self._sentinel
             while sentinel and sentinel.busy and not (self._closed or self._account.unwatched):
                 time.sleep(_HEARTBEAT_EVERY)
+                self._attempt(opening.allow_concurrent_kernels)  # Counting may have begun since.
                 self._attempt(sentinel.keep_alive)
 
     def _attempt(self, call: Callable[..., Any], *args: Any) -> Any:

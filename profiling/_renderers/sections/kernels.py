@@ -18,17 +18,12 @@ from stardial.profiling._renderers.sections.layout import Section, table
 _MAX_KERNELS_WITH_STALLS = 8
 _MAX_INSTRUCTIONS = 8
 _LONG_NS = 50_000  # A shorter kernel takes little longer than its launch does.
-_LONG_WITH_LAUNCH_NS = 500_000
 _MIN_SHARE_OF_SAMPLES = 0.02  # a stall reason or a stretch of source with less is left out
 
 _SLOWED = {
     "stalls": "~ marks times of launches whose stalls were being sampled, which may be too long.",
     "metrics": "< marks times of launches that the metrics probe slowed, often by tens of times.",
 }
-_TIMED_BY_HOST = (
-    "Each time includes the launch, which takes tens of microseconds. For the kernels' own times, "
-    "use --stalls alone, or stardial run."
-)
 _MARKS = {None: "", "stalls": "~", "metrics": "<"}
 
 _Columns = dict[str, Callable[[KernelEntry], str | None]]
@@ -84,8 +79,6 @@ def _time_notes(kernels: Sequence[KernelEntry]) -> Iterator[str]:
     timings = [kernel["timing"] for kernel in kernels if kernel["timing"]]
     probes = {timing["slowed_by"] for timing in timings}
     yield from (note for probe, note in _SLOWED.items() if probe in probes)
-    if any(timing["includes_launch"] for timing in timings):
-        yield _TIMED_BY_HOST
     yield from filter(None, map(_small_grid, kernels[:_MAX_KERNELS_WITH_STALLS]))
 
 
@@ -133,7 +126,7 @@ def _small_grid(kernel: KernelEntry) -> str | None:
     timing = kernel["timing"]
     if timing is None or _share_of_gpu(kernel) > 0.5:
         return None
-    if timing["median_ns"] < (_LONG_WITH_LAUNCH_NS if timing["includes_launch"] else _LONG_NS):
+    if timing["median_ns"] < _LONG_NS:
         return None
     return (
         f"{_label(kernel)} has only {count(timing['blocks'], 'block')} for the GPU's "

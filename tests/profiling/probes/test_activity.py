@@ -169,15 +169,38 @@ def test_after_a_fatal_error_cupti_is_left_alone_for_good(cupti, path, silently,
         assert (what, expected in reason, cupti.crashes) == ("activity", True, [])
 
 
-def test_counting_instructions_ends_the_record_for_the_rest_of_the_process(cupti, path):
+@pytest.mark.parametrize("launches_before", [0, 1])
+def test_once_instructions_are_counted_kernels_are_recorded_one_at_a_time(
+    cupti, path, tmp_path, caplog, launches_before
+):
     with profiling.record(path):
+        for _ in range(launches_before):
+            cupti.launch()
+        opening.allow_concurrent_kernels()
+        opening.serialise_kernels()
+        opening.serialise_kernels()
         cupti.launch()
-        opening.make_way("the probe")
-        assert cupti.kinds == set()
-    assert missing(path) == [("activity", None, "the probe took over CUPTI")]
-    with profiling.record(path):
+        assert cupti.kinds == {1, 2, 3, 22}
+    assert cupti.kinds == set()
+    with profiling.record(later := tmp_path / "later"):
         cupti.launch()
-    assert missing(path) == [("activity", None, "the probe has taken over CUPTI in this process")]
+        assert cupti.kinds == {1, 2, 3, 22}
+    counts = [profiling.load(each).report()["gpus"][0]["kernel_count"] for each in (path, later)]
+    assert (counts, missing(path), missing(later)) == ([launches_before + 1, 1], [], [])
+    assert caplog.text.count("one at a time") == 1
+
+
+@pytest.mark.parametrize("preemption", ["on", "off"])
+def test_a_sentinel_ends_a_recording_that_runs_kernels_one_at_a_time(cupti, path, preemption):
+    opening.serialise_kernels()
+    cupti.started = True
+    options = {"trace": path, "clock": time.monotonic_ns, "preemption": preemption}
+    with runtime_on([FakeDevice()], ncpu=0, **options) as rt:
+        task = rt.submit(sd.codelet(where="cuda")(lambda: cupti.launch() or 3 in cupti.kinds))
+        assert task.result() == (preemption == "off")
+    assert (task.profiling_info.kernel_time is None) == (preemption == "on")
+    told = ["STARDIAL_PREEMPTION=off" in reason for _, _, reason in missing(path)]
+    assert told == [True] * (preemption == "on")
 
 
 def test_another_profiler_gets_cupti_and_the_report_says_from_when(cupti, path):
@@ -218,6 +241,7 @@ def test_a_task_gets_the_time_of_the_kernels_that_it_launched(cupti, path):
             cupti.launch(duration=duration)
             time.sleep(0.001)
 
+    cupti.started = True  # Otherwise one thread's first launch may overtake the other's set-up.
     with runtime_on(
         [FakeDevice()], ncpu=1, trace=path, clock=time.monotonic_ns, preemption="off"
     ) as rt:

@@ -462,16 +462,13 @@ def test_the_kernels_command_runs_a_script_under_the_chosen_probes(
         return 128 + signal.SIGSEGV
 
     monkeypatch.setattr(command, "run_child", in_this_process)
+    monkeypatch.setattr(command.opening, "serialise_kernels", lambda: None)
     monkeypatch.setattr(command, "Share", lambda path: None)  # It would last until pytest exits.
     assert main(["kernels", "--json", *flags, str(script), "--json"]) == 139
     printed, table = capsys.readouterr().out.splitlines()
     assert printed == f"{under} ['--json'] __main__"
     (kernel,) = json.loads(table)["kernels"]
     assert (kernel["launches"], bool(kernel["stalls"])) == (2, "stalls" in under)
-    if "metrics" in under:  # No activity is recorded then, so the host times the launches.
-        timing = kernel["timing"]
-        assert (timing["count"], timing["slowed_by"]) == (2, "stalls")
-        assert (timing["file"], timing["includes_launch"]) == (__file__, True)
 
 
 @pytest.mark.parametrize("in_thread", [False, True])

@@ -19,6 +19,7 @@ from support import ROOT, VISIBLE, eventually, python
 import stardial as sd
 from stardial import profiling
 from stardial.profiling import KernelMetrics, StallSampler
+from stardial.profiling._probes.activity import opening
 from stardial.profiling._probes.cupti import kernel_structures, library
 
 pytestmark = pytest.mark.gpu
@@ -50,6 +51,12 @@ def gather(out, x, at):
     out[i] = value + value  # its first use
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _leave_kernels_concurrent():
+    yield
+    opening.allow_concurrent_kernels()
+
+
 @pytest.fixture(scope="module")
 def arrays():
     return cuda.to_device(np.zeros(N, np.float32)), cuda.to_device(np.ones(64 * N, np.float32))
@@ -65,7 +72,7 @@ def test_the_command_on_an_unmodified_program():
     assert (kernel["timing"]["count"], kernel["timing"]["slowed_by"]) == (4, None)
 
 
-def test_activity_is_recorded_beside_the_sampler_and_until_instructions_are_counted(tmp_path):
+def test_activity_is_recorded_beside_the_sampler_and_the_metrics(tmp_path):
     program = ROOT / "tests" / "programs" / "probed_kernels.py"
     done = python("-m", "stardial", "run", "-o", tmp_path / "p", program, **VISIBLE)
     assert done.returncode == 0, done.stderr
@@ -73,8 +80,30 @@ def test_activity_is_recorded_beside_the_sampler_and_until_instructions_are_coun
     assert found["sectors"] == [2 * (4 << 22) // 32] * 4  # One array is read and one is written.
     assert found["samples"] > 0
     report = profiling.load(tmp_path / "p").report()
-    assert report["gpus"][0]["kernel_count"] == 4
-    assert "instruction metrics took over" in report["unrecorded"][0]["reason"]
+    assert report["gpus"][0]["kernel_count"] == 8
+    assert [each for each in report["unrecorded"] if each["what"] != "samples"] == []
+
+
+def test_a_runtime_times_its_kernels_while_it_counts_their_instructions(tmp_path):
+    program = ROOT / "tests" / "programs" / "probed_tasks.py"
+    settings = {"STARDIAL_PROBES": "stalls,metrics", "STARDIAL_PREEMPTION": "off"}
+    done = python(program, tmp_path / "p", **VISIBLE, **settings)
+    assert (done.returncode, done.stdout) == (0, "20.0\n"), done.stderr
+    profile = profiling.load(tmp_path / "p")
+    assert [task.kernel_time.ns > 0 for task in profile.tasks] == [True] * 20
+    (kernel,) = profile.report()["kernels"]
+    assert (kernel["coalescence"], kernel["stalls"] is not None) == (1, True)
+    assert (kernel["timing"]["count"], kernel["timing"]["slowed_by"]) == (20, None)
+
+
+def test_preemption_is_still_measured_while_instructions_are_counted(tmp_path):
+    program = ROOT / "tests" / "programs" / "probed_tasks.py"
+    settings = {"STARDIAL_PROBES": "metrics", "STARDIAL_PREEMPTION": "on"}
+    done = python(program, tmp_path / "p", **VISIBLE, **settings)
+    assert (done.returncode, done.stdout) == (0, "20.0\n"), done.stderr
+    profile = profiling.load(tmp_path / "p")
+    assert profile.tasks[-1].preempted_time is not None
+    assert "STARDIAL_PREEMPTION=off" in profile.report()["unrecorded"][0]["reason"]
 
 
 def test_coalescence_instructions_and_divergence(arrays):
