@@ -41,7 +41,7 @@ class RunTables:
         """Read a table or a view into a sorted array. Its text fields are indices into `texts`."""
         with validation.decoding(table), np.errstate(invalid="raise"):
             rows = _read_columns(self._connection, table, columns, self._run)
-        return in_order([self.checked(rows, columns, table)])
+        return in_order(self.checked(rows, columns, table))
 
     def checked(self, rows: Rows, columns: Mapping[str, Column], table: str) -> Rows:
         """Check stored rows, and return them in their columns' types, with their texts' indices."""
@@ -62,10 +62,8 @@ def dtype_of(columns: Mapping[str, Column], widened: bool = False) -> np.dtype[n
     )
 
 
-def in_order(parts: list[Rows]) -> Rows:
-    """Return the rows of all the parts, sorted by their first field. This empties the list."""
-    rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    parts.clear()
+def in_order(rows: Rows) -> Rows:
+    """Return the rows sorted by their first field."""
     assert rows.dtype.names is not None
     return rows[np.argsort(rows[rows.dtype.names[0]], kind="stable")]
 

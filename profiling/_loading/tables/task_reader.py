@@ -20,14 +20,18 @@ _DEFAULTS = [*OPTIONAL_FIELDS.values()]
 
 def read_tasks(tables: RunTables) -> tuple[Rows, Rows]:
     """Return the tasks, and the dependencies of tasks and steps, each sorted by id."""
-    tasks = [tables.array(task.KIND.table, task.KIND.columns)]
-    edges = [tables.array("dependency_rows", task.DEPENDENCY_COLUMNS)]
+    # A bytearray grows in place. Joining a list of arrays would leave their memory in the heap.
+    tasks = bytearray(tables.array(task.KIND.table, task.KIND.columns).data)
+    edges = bytearray(tables.array("dependency_rows", task.DEPENDENCY_COLUMNS).data)
     for chunk in tables.records(task_chunk.KIND):
         with validation.decoding(_TABLE):
             fields = _fields_of(chunk)
-            tasks.append(tables.checked(_tasks(fields, chunk.origin), task.KIND.columns, _TABLE))
-            edges.append(tables.checked(_edges(fields), task.DEPENDENCY_COLUMNS, _TABLE))
-    return in_order(tasks), in_order(edges)
+            tasks += tables.checked(_tasks(fields, chunk.origin), task.KIND.columns, _TABLE).data
+            edges += tables.checked(_edges(fields), task.DEPENDENCY_COLUMNS, _TABLE).data
+    return (
+        in_order(np.frombuffer(tasks, dtype_of(task.KIND.columns))),
+        in_order(np.frombuffer(edges, dtype_of(task.DEPENDENCY_COLUMNS))),
+    )
 
 
 def _fields_of(chunk: TaskChunkEvent) -> dict[str, tuple[Any, ...]]:
