@@ -332,7 +332,7 @@ def test_a_child_that_has_ended_is_not_another_program(monkeypatch):
     stat = f"cpu 9 9 9 9 9 9 9\ncpu0 {3 * ticks} 0 {ticks} 500 0 0 0\ncpu1 700 0 0 0 0 0 0\n"
     monkeypatch.setattr(other_programs, "open", mock.mock_open(read_data=stat), raising=False)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
-    monkeypatch.setattr(os, "times", lambda: (0.25, 0.25, 1, 1, 99))
+    monkeypatch.setattr(os, "times", lambda: os.times_result((0.25, 0.25, 1, 1, 99)))
     assert other_programs.cpu_time() == 1500 * MS
 
 
