@@ -44,28 +44,35 @@ def guilty_lines(function):
 
 
 def measure(library, options, folder, all_ready, turn):
-    """Set up a library's programs beside the other libraries', then time them alone."""
+    """Import a library beside the others, then time its programs alone.
+
+    The ordinary programs are set up beforehand too, to save time. The others are set up one by one,
+    since one's arrays can keep a memory pool from freeing what the next is meant to free.
+    """
     package = "gpu_causes.ordinary" if options.ordinary else "gpu_causes"
-    ready = []
     try:
         module = importlib.import_module(f"{package}.with_{library}")
-        for kind, function in programs(module):
-            if function.__name__.startswith(tuple(options.only)):
-                with failure_printed():
-                    versions = [function()] if kind == "healthy" else function()
-                    for program in versions:
-                        timed(module, program, 2)
-                    ready.append((kind, function, versions))
+        chosen = [p for p in programs(module) if p[1].__name__.startswith(tuple(options.only))]
+        ready = {p: set_up(module, *p) for p in chosen if options.ordinary}
     finally:
         all_ready.wait()
     with turn:
-        for kind, function, versions in ready:
+        for kind, function in chosen:
             with failure_printed():
+                versions = ready.pop((kind, function), None)
+                versions = versions or set_up(module, kind, function)
                 path = folder / f"{library}-{function.__name__}.stardial"
                 facts = compare(module, versions, options, path)
                 facts |= {"name": f"{library} {function.__name__}", "kind": kind}
                 facts |= {"lines": guilty_lines(function)}
                 path.with_suffix(".json").write_text(json.dumps(facts))
+
+
+def set_up(module, kind, function):
+    versions = [function()] if kind == "healthy" else function()
+    for program in versions:
+        timed(module, program, 2)
+    return versions
 
 
 @contextlib.contextmanager
