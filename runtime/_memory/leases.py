@@ -90,8 +90,13 @@ class Lease:
         try:
             memory.use(self._accesses, self._used)
             for data, mode in self._accesses.items():
-                if mode.reads and not data.valid & memory.bit:
+                if data.valid & memory.bit:
+                    pass
+                elif mode.reads:
                     memory.upload(data, self.uploads)
+                else:
+                    with data.lock:  # a prefetch that is no longer wanted may be filling its block
+                        pass
             self.has_queued_work = len(self.uploads) > 0
             self._make_arguments(operands, arrays)
         except BaseException:

@@ -9,7 +9,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
-from kernels import add, axpy, cpu, gpu
+from kernels import add, axpy, cpu, fill, gpu
 from profiles import MS
 from support import Gate, await_sleep, eventually, occupy, traffic
 
@@ -184,6 +184,47 @@ def test_a_writer_waits_for_a_fetch_that_is_no_longer_wanted():
         gate.open()
         rt.submit(gpu(add), x, 1)
         assert (x.get() == 2).all()
+
+
+def test_an_overwrite_on_the_gpu_waits_for_such_a_fetch_too():
+    device, copying = FakeDevice(), Gate()
+    with runtime_on([device], ncpu=1) as rt:
+        gate, x = blocked_gpu(rt), rt.register(np.zeros(LARGE))
+        device.prefetches.enqueue(copying)
+        reader = rt.submit(sd.codelet(sd.R, where="cuda")(id), x)
+        eventually(lambda: device.uploaded)
+        assert reader.cancel()
+        gate.open()
+        writer = rt.submit(gpu(fill), x, 5)
+        eventually(lambda: x._data.replicas[rt._components.pool.memories[0]].users)
+        with pytest.raises(TimeoutError):
+            writer.result(0.05)
+        copying.open()
+        assert (x.get() == 5).all()
+
+
+@pytest.mark.parametrize(("capacity", "early"), [(1 << 30, 1), (3 << 20, 0)])
+def test_a_blocked_tasks_final_data_is_fetched_while_there_is_ample_room(capacity, early):
+    read = sd.codelet(sd.R, sd.R, where="cuda")(lambda x, y: None)
+    with runtime_on([device := FakeDevice(capacity)], ncpu=1) as rt:
+        final, pending = rt.register(np.ones(LARGE)), rt.empty(8)
+        gate = occupy(rt, pending)
+        rt.submit(read, final, pending)
+        eventually(lambda: rt._components._prefetcher._uploads[0].inbox.empty())
+        eventually(lambda: uploads(rt) == early)
+        gate.open()
+    assert device.uploaded.count(final.nbytes) == 1
+
+
+def test_data_that_an_earlier_task_may_still_write_is_not_fetched():
+    with runtime_on([device := FakeDevice()], ncpu=1) as rt:
+        x, y = (rt.register(np.ones(LARGE)) for _ in range(2))
+        with x.acquire() as host:
+            rt.submit(gpu(axpy), x, y, 1)
+            eventually(lambda: y._data.valid == 0b11)
+            host[...] = 2
+        assert (y.get() == 3).all()
+    assert len(device.uploaded) == 2
 
 
 @pytest.mark.parametrize("awaited", [True, False])
