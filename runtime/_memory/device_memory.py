@@ -305,6 +305,8 @@ class DeviceMemory(MemoryNode):
 
     def _make_current(self, data: Data, copy: Callable[[Block, HostBuffer, bool], None]) -> None:
         """Call `copy` for all that this node lacks of the data. The caller holds `data.lock`."""
+        if data.parent is not None and not data.nbytes:
+            return  # It orders nothing, so a writer may have dropped its parent's replica.
         holder = data if data.parent is None else data.parent
         replica = holder.replicas[self]
         if not data.by_regions:

@@ -74,10 +74,14 @@ class Gpu:
         return places
 
     def view(self, data: Data, queue: DeviceQueue, arrays: Arrays) -> Any:
-        blocks = (data.parent or data).replicas[self.memory].blocks
-        if data.parent is not None:
+        if data.parent is None:
+            blocks = data.replicas[self.memory].blocks
+        elif data.nbytes:
             assert isinstance(data.parent.interface, ArrayInterface)
-            blocks = [data.parent.interface.window(blocks[0], data.selection)]
+            whole = data.parent.replicas[self.memory].blocks[0]
+            blocks = [data.parent.interface.window(whole, data.selection)]
+        else:
+            blocks = [self.memory.device.allocate(0)]
         view = data.interface.device_view(queue, blocks, arrays)
         return data.interface.new_device_view(queue, view, arrays)
 
@@ -90,7 +94,8 @@ def same_places(old: list[object], new: list[object]) -> bool:
 
 
 def holders_of(accesses: Iterable[Data]) -> list[Data]:
-    return list(dict.fromkeys([data.parent or data for data in accesses]))
+    """Return the arrays that hold this data. An empty slice does not keep its own on the GPU."""
+    return list({data.parent or data: None for data in accesses if data.nbytes or not data.parent})
 
 
 class PrivateArrays:

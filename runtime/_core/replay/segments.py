@@ -45,9 +45,10 @@ class Chain:
 
     def __init__(self, gpu: Gpu, members: Sequence[GpuTask]) -> None:
         accesses = order.combined([member.accesses for member in members])
-        held = set(holders_of(accesses))
-        for member in members:  # a slice with no elements still needs an address
-            accesses.update({d: R for d in member.accesses if (d.parent or d) not in held})
+        for member in members:  # an array with no elements may have been left out
+            accesses.update(
+                {d: R for d in member.accesses if not (d.parent or d in accesses) and not d.nbytes}
+            )
         self.members = members
         self.accesses = accesses
         self.codelets = _shares(members)

@@ -17,6 +17,8 @@ from kernels import add, add_up, axpy, by_scratch, copy, cpu, fill, gpu, launch_
 from support import PATIENCE, eventually
 
 import stardial as sd
+from stardial._memory import coherence
+from stardial._memory.data import HOST_MEMORY
 from stardial._tasks.graph_launch import CodeletShare, GraphLaunch
 from stardial.profiling._format.timing import TaskTiming
 
@@ -143,6 +145,18 @@ def test_slices_reductions_and_scratch(gpu_runtime):
         assert set(ways(graph).values()) == {IN_A_GRAPH}
         rt.wait_all()
         assert executed(rt) == [0, 10 * len(graph)]
+
+
+def test_an_empty_slice_needs_nothing_of_its_array_on_the_gpu():
+    def overwrite_on_the_host(x):
+        with whole._data.lock:
+            coherence.invalidate_others(whole._data, HOST_MEMORY)
+
+    with runtime_on([FakeDevice()], ncpu=1) as rt:
+        [whole] = zeros(rt, 1)
+        graph = capture(rt, (counted([], overwrite_on_the_host), whole[:, 2:2]))
+        graph.replay(3).result()
+        assert ways(graph) == {"counted": IN_A_GRAPH}
 
 
 def test_cpu_and_cuda_tasks_together(gpu_runtime):
