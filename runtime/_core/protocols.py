@@ -1,4 +1,4 @@
-"""What the task graph needs of a replay, which imports it."""
+"""What the task graph needs of a replay. It cannot import a replay, since replays import it."""
 
 from collections.abc import Sequence
 from typing import Protocol

@@ -106,7 +106,8 @@ class Dmda(Policy):
     def submitted(self, job: Job) -> None:
         notes = attach_notes(job, self._models)
         self._prefetcher.submitted(job, notes)
-        # With several GPUs, it is not known until later which of them will need the data.
+        # This is done only if node 1 is the only GPU. With several, it is not known until later
+        # which of them will need the data.
         if notes.counted and len(self._nodes) == 2 and self._prefetcher.can_fetch_ahead(job, 1):
             footprint = notes.footprint
             if job.mask == self._nodes[1].mask or (

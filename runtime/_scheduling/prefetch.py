@@ -23,7 +23,8 @@ from stardial._tasks.nodes import BLOCKED, READY, InternalTask, Job, Node, Track
 from stardial.profiling._base import machine
 
 _MIN_BYTES: Final = 1 << 21  # bytes; a smaller copy is not worth passing the GIL between threads
-_MAX_BYTES_FOR_BLOCKED: Final = 1 << 28  # a worker would stage more on several threads, and sooner
+# Larger data arrives sooner if it is left to the worker, which stages it on several threads.
+_MAX_BYTES_FOR_BLOCKED: Final = 1 << 28
 _MAX_THREADS: Final = 8
 _POLL_FOR_ROOM: Final = 0.002  # seconds
 

@@ -36,7 +36,7 @@ typedef struct Buffer {
 
 static int record_kinds[] = {KERNEL_RECORD, COPY_RECORD, MEMSET_RECORD, PEER_COPY_RECORD, 0};
 static bool kinds_enabled;
-static pthread_mutex_t kinds_lock = PTHREAD_MUTEX_INITIALIZER; /* for both */
+static pthread_mutex_t kinds_lock = PTHREAD_MUTEX_INITIALIZER; /* guards the two above */
 
 Cupti cupti;
 atomic_int activity_status = DISABLED;

@@ -86,7 +86,8 @@ def prepare_torch(index: int, stream: int) -> None:
 def allocations(stream: int, torch_pool: Any = None) -> Iterator[Callable[[], dict[int, int]]]:
     """Give a block a function that returns what it has allocated for a stream and not yet freed.
 
-    That is the sizes by address. Naming the only pool that PyTorch can use makes it much quicker.
+    The function returns each allocation's size, by its address. It is much quicker if `torch_pool`
+    names the only pool that PyTorch can use.
     """
     torch, cupy = _torch_if_used(), sys.modules.get("cupy")
     stream = (
