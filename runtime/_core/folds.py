@@ -54,9 +54,13 @@ class Folds:
         free, is_slow = functools.partial(_free, partials), lambda: bool(_on_gpus(partials))
         return [job, InternalTask("retire", data.name, {token: CLOSE}, free, is_slow)]
 
-    def place(self, job: Job, data: TrackedData, partials: Partials) -> None:
-        """Give a ready fold its worker, and its operands if that is a GPU's."""
-        submission, worker_bit = job.submission, self.gpu_for(data, partials)
+    def place(self, job: Job, data: TrackedData, partials: Partials, taken_by: int) -> None:
+        """Give a ready fold its worker, and its operands if that is a GPU's.
+
+        `taken_by` is the bit of a GPU that already has it, or 0. Asking `gpu_for` a second time
+        could give another answer, since copies go on meanwhile.
+        """
+        submission, worker_bit = job.submission, taken_by or self.gpu_for(data, partials)
         if worker_bit:
             device = self.memories[worker_bit.bit_length() - 1 - self._ncpu].device
             body = functools.partial(_on_gpu, device, partials.ufunc.__name__)

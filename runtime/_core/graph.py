@@ -290,7 +290,7 @@ class Graph:
                 self._scheduler.shapes_known(job)
             if self._scheduler.takes_early(job, worker_bit):
                 if special is not None:
-                    self._start_special(job, special)
+                    self._start_special(job, special, worker_bit)
                 pass_results(job)
                 job.started_early = True
                 if job.submitted is not None:
@@ -532,9 +532,9 @@ class Graph:
         retry_until_complete(replay.begin)
         return True
 
-    def _start_special(self, job: Job, special: Special) -> None:
+    def _start_special(self, job: Job, special: Special, taken_by: int = 0) -> None:
         if special.fold is not None:
-            self.folds.place(job, special.fold[0], special.fold[2])
+            self.folds.place(job, special.fold[0], special.fold[2], taken_by)
         elif special.results:
             self._scheduler.shapes_known(job)
         if special.results or reads_dropped_temporary(job):

@@ -1,5 +1,7 @@
 """A GPU task is launched behind predecessors that are still queued on its GPU."""
 
+import operator
+
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
@@ -7,6 +9,7 @@ from kernels import add, add_in_turn, add_up, axpy, copy, cpu, fill, gpu
 from support import Gate, await_sleep, eventually, fail, traffic
 
 import stardial as sd
+from stardial._core.folds import Folds
 
 
 @sd.codelet(sd.RW, where="cuda")
@@ -208,4 +211,18 @@ def test_a_task_for_the_host_is_not_taken():
         kernel, _ = hold(rt, x)
         assert_waits(rt, rt.submit(cpu(add), x, 1))
         kernel.open()
+        assert (x.get() == 1).all()
+
+
+def test_a_fold_that_a_gpu_has_taken_early_stays_there(monkeypatch):
+    gate = Gate()
+    slow = sd.codelet(sd.REDUX, where="cuda")(lambda x: sd.current_stream().enqueue(gate))
+    with runtime_on([FakeDevice()], ncpu=1) as rt:
+        answers = iter([1 << 1])  # the GPU's worker, and from then on the host
+        monkeypatch.setattr(Folds, "gpu_for", lambda *_: next(answers, 0))
+        x = rt.register(np.zeros((2, 4)))
+        rt.submit(slow, x)
+        rt.submit(gpu(add), x, 1)
+        eventually(lambda: not operator.length_hint(answers))
+        gate.open()
         assert (x.get() == 1).all()
