@@ -4,6 +4,7 @@ import attrs
 
 from stardial.profiling._format.totals import WITH_SOURCE
 from stardial.profiling._loading.contents import Contents
+from stardial.profiling._loading.pools import Pool
 from stardial.profiling._loading.process import Process
 
 
@@ -28,8 +29,10 @@ def _process(process: Process) -> Process:
         totals=process.totals | totals,
         source_files={},
         stacks=[tuple(bare[frame] for frame in stack) for stack in process.stacks],
-        pools=[
-            attrs.evolve(pool, callers=[caller._replace(text=None) for caller in pool.callers])
-            for pool in process.pools
-        ],
+        pools=[*map(_pool, process.pools)],
     )
+
+
+def _pool(pool: Pool) -> Pool:
+    callers = [caller._replace(text=None) for caller in pool.callers]
+    return attrs.evolve(pool, callers=callers, first_caller=pool.first_caller._replace(text=None))

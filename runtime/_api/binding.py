@@ -181,11 +181,8 @@ class Binder:
         return made
 
     def _wrap_for_frameworks(self, codelet: Codelet[Any], made: Submission) -> None:
-        modes, arrays, cuda = (
-            [each[1] for each in codelet._declared.access],
-            codelet._bodies.cpu_arrays,
-            made.cuda,
-        )
+        modes = [mode for _, mode, _ in codelet._declared.access]
+        arrays, cuda = codelet._bodies.cpu_arrays, made.cuda
         if arrays is not None and made.mask & self._cpus:
             made.body = frameworks.wrap(made.body, arrays, modes, made.name, self._devices)
         if cuda is not None:

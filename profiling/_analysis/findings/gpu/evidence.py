@@ -1,6 +1,6 @@
 """What several rules need to know about one GPU, and how they word a source line."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -77,12 +77,6 @@ class GpuEvidence:
     @cached_property
     def idle(self) -> Spans:
         return self.timeline.gaps[0]
-
-    def costly_lines(self, chosen: NDArray[np.bool_]) -> Iterator[tuple[int, Ints]]:
-        """Yield each line whose share of these idle pieces is worth a finding, with its pieces."""
-        for line, rows in split_by(self.line_of_piece, np.flatnonzero(chosen)):
-            if line != NEVER and self.time_of(rows) >= self.min_cost:
-                yield line, rows
 
     def time_of(self, pieces: Ints) -> int:
         return int((self.pieces.ends[pieces] - self.pieces.starts[pieces]).sum())
