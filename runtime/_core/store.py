@@ -232,10 +232,11 @@ class Store:
 
     def get(self, data: TrackedData) -> Any:
         """Return a copy of the data on the host. It is quicker than an `acquire` block."""
+        lock = self._graph.locked()
         acquire = Acquire(data.name, {data: access.R}, threading.get_ident())
         try:
             self._wait_for_access(acquire, None)
-            with self._graph.lock:
+            with lock:
                 failure = slices.failure_of(data)
             if failure is not None:
                 raise failure.dependency_error("acquire", f"handle {data.name!r}")
