@@ -235,7 +235,8 @@ def test_the_benchmarks_run_and_name_what_they_skip(tmp_path):
     import overhead
 
     assert all(overhead.on_stardial(pattern, tasks=128) > 0 for pattern in overhead.PATTERNS)
-    done = python(ROOT / "benchmarks" / "run.py", "placement", "--save", tmp_path / "saved")
+    groups = "placement", "gpu_tasks"
+    done = python(ROOT / "benchmarks" / "run.py", *groups, "--save", tmp_path / "saved")
     assert done.stdout.count("there is no GPU |") == done.stdout.count("skipped") == 2, done.stderr
 
 

@@ -59,7 +59,8 @@ def test_a_thousand_runtimes_give_back_all_that_they_took(cu, monkeypatch):
     assert {take: calls[take] - calls[give] for take, give in RELEASES.items()} == dict.fromkeys(
         RELEASES, 0
     )
-    assert (calls["cuMemHostRegister"], calls["cuStreamCreate"]) == (1000, 0)
+    # Each runtime pins one array, and the page in which its stream notes its progress.
+    assert (calls["cuMemHostRegister"], calls["cuStreamCreate"]) == (2000, 0)
     assert all(now <= then for now, then in zip(leftovers(), before, strict=True))
 
 

@@ -77,9 +77,10 @@ def test_a_tasks_kernel_time_is_only_the_time_in_which_its_kernels_ran(tmp_path)
     with sd.Runtime(ncpu=0, ncuda=1, trace=tmp_path / "p", preemption="on") as rt:
         x = rt.register(np.zeros(32, np.float32))
         cases = (1, 1), (1, 5_000_000), (500, 1), (0, 0, 0.02)
-        tasks = [rt.submit(codelet, x, *case) for case in cases]
-        for task in tasks:
-            task.result()
+        tasks = []
+        for case in cases:  # one at a time, or the tiny kernels would queue up behind the long one
+            tasks.append(rt.submit(codelet, x, *case))
+            tasks[-1].result()
         infos = [task.profiling_info for task in tasks]
         worker = rt.profiler.worker_get_info(0)
     times = [info.kernel_time.ns for info in infos]
