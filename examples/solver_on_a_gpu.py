@@ -16,7 +16,7 @@ THREADS, MAX_BLOCKS = 256, 1024
 CHECK_EVERY = 100  # iterations
 
 
-@cuda.jit
+@cuda.jit(device=True)
 def add_to(total, value):
     """Add the values of all the threads of a block to `total[0]`."""
     values, thread = cuda.shared.array(THREADS, np.float64), cuda.threadIdx.x
@@ -31,7 +31,7 @@ def add_to(total, value):
         cuda.atomic.add(total, 0, values[0])
 
 
-@cuda.jit
+@cuda.jit(device=True)
 def ratio(a, b):
     return a[0] / b[0] if b[0] else 0.0  # both are 0 once the solution is exact
 

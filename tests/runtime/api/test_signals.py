@@ -354,13 +354,13 @@ def test_no_signal_can_skip_a_with_or_a_finally():
         "DeviceAccount.confirm", "Lease.begin", "Dispatcher.take", "Poller._serve",
         "PreemptionMonitor._note", "Sentinel.gaps", "Maintenance._serve",
         "requested_metrics", "fetch", "DeviceMemory.use", "DeviceMemory._evict_one",
-        "DeviceMemory._prefetch", "_JaxBody.__call__", "LoopReplay._depart",
+        "DeviceMemory._prefetch", "_JaxBody.__call__", "LoopReplay._depart", "Dispatcher.finish",
     }  # fmt: skip
     holding_no_lock = {
         "CpuCounter.__init__", "Session._end", "Spinner.calibrate", "Spinner.running", "_checked",
         "_idle", "_kernels", "log_intervals", "merge", "processor", "cpu_time", "supervise",
         "_input_rewinder", "_copy", "_fullest", "load_contents", "drop_oldest", "live_writers",
-        "KernelTimer.update", "Neighbours.present", "end",
+        "KernelTimer.update", "Neighbours.present", "end", "_read_launches",
     }  # fmt: skip
     found = {
         name

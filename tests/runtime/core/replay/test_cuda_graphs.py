@@ -20,6 +20,7 @@ import stardial as sd
 from stardial._memory import coherence
 from stardial._memory.data import HOST_MEMORY
 from stardial._tasks.graph_launch import CodeletShare, GraphLaunch
+from stardial.profiling._base import machine
 from stardial.profiling._format.timing import TaskTiming
 
 FOR_EVER = 10**15
@@ -390,6 +391,12 @@ def test_one_slow_launch_does_not_skew_the_codelets_times(clock, tmp_path):
 
 
 def test_a_dropped_graph_frees_its_recordings_and_its_private_arrays(gpu_runtime):
+    def is_freed():
+        if not machine.has_gil():  # what a thread made is then not freed while that thread sleeps
+            rt.submit(gpu(add), x, 1).result()
+            rt.release_memory()
+        return recorder() is None and pool.used == 512
+
     with gpu_runtime() as rt:
         [x] = zeros(rt, 1)
         graph = capture(rt, (gpu(add_up), x, 1))
@@ -399,6 +406,6 @@ def test_a_dropped_graph_frees_its_recordings_and_its_private_arrays(gpu_runtime
         gc.disable()  # the memory of its temporaries must not wait for the collector
         try:
             del graph
-            eventually(lambda: recorder() is None and pool.used == 512)
+            eventually(is_freed)
         finally:
             gc.enable()
