@@ -1,9 +1,8 @@
 """Compares replayed CUDA tasks with the same launches made without a runtime."""
 
-import time
-
 import numpy as np
 from gpu_tasks import SIDE, compare, microseconds
+from replay import time_cancelling
 from rounds import Target
 
 import stardial as sd
@@ -94,12 +93,7 @@ def seconds_to_cancel():
     with sd.Runtime(ncuda=1, profiling=True) as rt:
         graph, _ = capture_increment(rt)
         graph.replay(2).result()
-        replay = graph.replay(10**12)
-        time.sleep(0.3)
-        start = time.perf_counter()
-        replay.cancel()
-        rt.wait_all()
-        return time.perf_counter() - start
+        return time_cancelling(rt, graph.replay(10**12), after=0.3)
 
 
 def targets(rounds):

@@ -59,14 +59,19 @@ def stencil(workers, steps, rows):
         return timed_replay(rt, graph, tasks) / 1e6 * workers * rows
 
 
+def time_cancelling(rt, replay, after):
+    """Let a replay run for `after` seconds, and return the seconds that it then takes to stop."""
+    time.sleep(after)
+    start = time.perf_counter()
+    replay.cancel()
+    rt.wait_all()
+    return time.perf_counter() - start
+
+
 def seconds_to_cancel():
     with sd.Runtime(ncpu=overhead.WORKERS, ncuda=0, profiling=True) as rt:
         replay = capture_ring(rt, relax, CELLS, 0).replay(10**12)
-        time.sleep(0.1)
-        start = time.perf_counter()
-        replay.cancel()
-        rt.wait_all()
-        return time.perf_counter() - start
+        return time_cancelling(rt, replay, after=0.1)
 
 
 def targets(rounds):
