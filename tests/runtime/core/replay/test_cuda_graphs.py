@@ -336,12 +336,9 @@ def test_the_accounts_and_the_profile_count_every_task(gpu_runtime, backend, tmp
     assert len(profile.tasks) < 200
     spent = sum(task.end_time.ns - task.start_time.ns for task in profile.tasks)
     states = report["workers"][1]["states"]
-    executing, compiling, preempted = (
+    assert spent == sum(
         states.get(f"{each}_time") or 0 for each in ("executing", "compiling", "preempted")
     )
-    # On a shared GPU, a body can begin to compile before the GPU has reached its first event.
-    outside_tasks = executing + compiling + preempted - spent
-    assert 0 <= outside_tasks <= (compiling if backend == "gpu" else 0)
     ends = {task.id: task.end_time for task in profile.tasks}
     assert all(ends[n] <= task.start_time for task in profile.tasks for n in task.dependencies)
     if backend == "gpu":
