@@ -17,6 +17,7 @@ from kernels import add, add_up, axpy, by_scratch, copy, cpu, fill, gpu, launch_
 from support import PATIENCE, eventually
 
 import stardial as sd
+from stardial._core.replay import on_gpu
 from stardial._memory import coherence
 from stardial._memory.data import HOST_MEMORY
 from stardial._tasks.graph_launch import CodeletShare, GraphLaunch
@@ -59,6 +60,12 @@ def executed(rt):
     return [rt.profiler.worker_get_info(worker.id).executed_tasks for worker in rt.workers]
 
 
+@pytest.fixture
+def long_jobs(monkeypatch):
+    """Lift the limit on a job's time, so that its number of passes is the same on any machine."""
+    monkeypatch.setattr(on_gpu, "_JOB_NS", FOR_EVER)
+
+
 def test_a_body_is_called_once_and_its_work_is_done_in_every_pass(gpu_runtime):
     calls = []
     with gpu_runtime() as rt:
@@ -75,13 +82,14 @@ def test_a_body_is_called_once_and_its_work_is_done_in_every_pass(gpu_runtime):
         assert executed(rt) == [0, 308]
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_many_passes_take_few_launches():
     device = FakeDevice()
     with runtime_on([device], ncpu=1) as rt:
         [x] = zeros(rt, 1)
         capture(rt, (add, x, 1), (add, x, 2)).replay(6401)
         assert (x.get() == 3 * 6401).all()
-    assert device.graph_launches < 6401 / 2
+    assert device.graph_launches == 2 + 6400 // 64  # each task alone, then 64 passes at a time
 
 
 def test_data_that_the_host_changes_between_replays_needs_no_new_capture(gpu_runtime):
@@ -321,6 +329,7 @@ def test_a_replay_can_be_stopped(gpu_runtime, how):
         assert (x.get() == 8).all()
 
 
+@pytest.mark.usefixtures("long_jobs")
 def test_the_accounts_and_the_profile_count_every_task(gpu_runtime, backend, tmp_path):
     passes = 30_000 if backend == "gpu" else 60
     with gpu_runtime(trace=tmp_path / "run.stardial") as rt:
@@ -333,7 +342,10 @@ def test_the_accounts_and_the_profile_count_every_task(gpu_runtime, backend, tmp
     report = profile.report()
     counts = {codelet["name"]: codelet["count"] for codelet in report["codelets"]}
     assert counts == {"counted": passes, "add_up": passes, "fold(x1)": passes, "add": 2 * passes}
-    assert len(profile.tasks) < 200
+    if backend == "gpu":
+        assert len(profile.tasks) < 200
+    else:  # a row for each task of the first pass, and then one for each codelet
+        assert [task.count for task in profile.tasks] == [1] * 5 + [59, 59, 2 * 59, 59]
     spent = sum(task.end_time.ns - task.start_time.ns for task in profile.tasks)
     states = report["workers"][1]["states"]
     assert spent == sum(
@@ -347,6 +359,15 @@ def test_the_accounts_and_the_profile_count_every_task(gpu_runtime, backend, tmp
         assert report["gpus"][0]["kernels"][0]["lines"][0]["file"] == __file__
         in_profile = report["workers"][1]["kernel_ns"]
         assert in_profile == pytest.approx(info.kernel_time.ns, rel=0.01)
+
+
+@pytest.mark.parametrize(("pass_ms", "passes_per_job"), [(1, 20), (5, 4), (30, 1)])
+def test_a_job_runs_as_many_passes_as_take_20_ms(clock, tmp_path, pass_ms, passes_per_job):
+    work = lambda: sd.current_stream().enqueue(clock.advance, pass_ms * 1_000_000)  # noqa: E731
+    with runtime_on([FakeDevice(clock=clock)], ncpu=1, trace=tmp_path / "p") as rt:
+        capture(rt, (sd.codelet(where="cuda", name="step")(work),)).replay(200).result()
+    counts = [task.count for task in sd.profiling.load(tmp_path / "p").tasks]
+    assert (sum(counts), max(counts)) == (200, passes_per_job)
 
 
 def test_a_task_after_a_replay_of_many_codelets_follows_them_in_the_profile(tmp_path):
