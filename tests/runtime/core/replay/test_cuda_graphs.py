@@ -17,7 +17,7 @@ from kernels import add, add_up, axpy, by_scratch, copy, cpu, fill, gpu, launch_
 from support import PATIENCE, eventually
 
 import stardial as sd
-from stardial._core.replay import on_gpu
+from stardial._core.replay import on_gpu, segments
 from stardial._memory import coherence
 from stardial._memory.data import HOST_MEMORY
 from stardial._tasks.graph_launch import CodeletShare, GraphLaunch
@@ -62,8 +62,9 @@ def executed(rt):
 
 @pytest.fixture
 def long_jobs(monkeypatch):
-    """Lift the limit on a job's time, so that its number of passes is the same on any machine."""
+    """Lift the limits on a job's time, so that it gets the same tasks on any machine."""
     monkeypatch.setattr(on_gpu, "_JOB_NS", FOR_EVER)
+    monkeypatch.setattr(segments, "_MAX_NS", FOR_EVER)
 
 
 def test_a_body_is_called_once_and_its_work_is_done_in_every_pass(gpu_runtime):
