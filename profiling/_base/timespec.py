@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import operator
-from fractions import Fraction
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 import attrs
 
+if TYPE_CHECKING:
+    from fractions import Fraction
+
 _SECOND = 1_000_000_000
+
+
+def _exactly(number: float) -> Fraction:
+    from fractions import Fraction  # It is slow to import, and few programs scale a time.
+
+    return Fraction(number)
 
 
 @attrs.frozen(order=True, repr=False)
@@ -48,7 +56,7 @@ class Timespec:
     def __mul__(self, factor: float) -> Timespec:
         if not isinstance(factor, int | float):
             return NotImplemented
-        return Timespec(round(self.ns * Fraction(factor)))
+        return Timespec(round(self.ns * _exactly(factor)))
 
     __rmul__ = __mul__
 
@@ -61,7 +69,7 @@ class Timespec:
             return self.ns / other.ns
         if not isinstance(other, int | float):
             return NotImplemented
-        return Timespec(round(self.ns / Fraction(other)))
+        return Timespec(round(self.ns / _exactly(other)))
 
     def __neg__(self) -> Timespec:
         return Timespec(-self.ns)

@@ -7,10 +7,10 @@ their file. So a file has one recording of this process at a time, which lasts w
 import atexit
 import logging
 import os
-import sys
 from pathlib import Path
-from typing import Any, Final
+from typing import Final
 
+from stardial.profiling._base.child_exit import at_child_exit
 from stardial.profiling._base.clock import host_clock
 from stardial.profiling._base.errors import ProbeUnavailable
 from stardial.profiling._base.locks import new_rlock
@@ -95,7 +95,7 @@ class _Recording:
             if source.destination is not None:
                 self._regions.follow_descendants(source.destination)
         atexit.register(self.close)
-        self._child_exit = _at_child_exit(self.close)
+        self._child_exit = at_child_exit(self.close, priority=0)
 
     def close(self) -> None:
         for threads in self._threads:
@@ -112,17 +112,6 @@ class _Recording:
             atexit.unregister(self.close)
             if self._child_exit is not None:
                 self._child_exit.cancel()
-
-
-def _at_child_exit(function: Any) -> Any:
-    """In a child of `multiprocessing`, have `function` called when the child exits.
-
-    A forked child leaves without running `atexit`, but it does run its finalisers.
-    """
-    util = sys.modules.get("multiprocessing.util")
-    if util is None or sys.modules["multiprocessing"].parent_process() is None:
-        return None
-    return util.Finalize(None, function, exitpriority=0)
 
 
 def _forget_after_fork() -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 from stardial._api.components import RuntimeComponents
 from stardial.profiling._api import current
+from stardial.profiling._base.child_exit import at_child_exit
 from stardial.profiling._base.errors import DeadlockError, StardialError
 
 _log = logging.getLogger("stardial")
@@ -34,7 +35,7 @@ class LifeCycle:
         self._closing_unreferenced = threading.Lock()
         self.runtime: Callable[[], Any] = weakref.ref(runtime, self._on_collected)
         running[self] = None
-        self._child_exit = _at_child_exit(self._at_exit)
+        self._child_exit = at_child_exit(self._at_exit, priority=100)
         # Registered after the GPUs were opened, so that it runs before Numba's own clean-up.
         atexit.register(self._at_exit)
 
@@ -116,14 +117,6 @@ class LifeCycle:
             for thread in threading.enumerate():
                 if not thread.daemon and thread.is_alive():
                     thread.join()
-
-
-def _at_child_exit(function: Callable[[], None]) -> Any:
-    """Register a finaliser in a `multiprocessing` child, which exits without running `atexit`."""
-    util = sys.modules.get("multiprocessing.util")
-    if util is None or sys.modules["multiprocessing"].parent_process() is None:
-        return None
-    return util.Finalize(None, function, exitpriority=100)
 
 
 def _disown_after_fork() -> None:

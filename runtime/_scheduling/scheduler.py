@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from stardial._scheduling.notes import notes_of
-from stardial._scheduling.perfmodel.estimates import UNKNOWN
 from stardial._tasks.nodes import Job
 from stardial.profiling._base.timespec import Timespec
 from stardial.workers import Worker
@@ -38,6 +37,8 @@ class ReadyTask:
 
     def predicted_time(self, worker: Worker) -> Timespec | None:
         """Predict the time of the body on that worker, or return `None` if nothing is known yet."""
+        from stardial._scheduling.perfmodel.estimates import UNKNOWN  # loaded with the models
+
         footprint, node = notes_of(self._job).footprint, worker.memory_node
         time = UNKNOWN if footprint is None else footprint.time(node)
         return None if time == UNKNOWN else Timespec(round(time / self._models.shares[node]))

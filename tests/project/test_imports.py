@@ -16,7 +16,10 @@ FOR_PROBES = {
     "difflib", "stardial.profiling._probes.counters", "stardial.profiling._probes.energy",
     "stardial.profiling._probes.kernels.session", "stardial.profiling._probes.pcie",
 }  # fmt: skip
-FOR_MODELS = {"stardial._scheduling.dmda", "stardial._scheduling.perfmodel.models"}
+FOR_MODELS = {
+    "fractions", "hashlib", "statistics", "stardial._scheduling.dmda",
+    "stardial._scheduling.perfmodel.estimates", "stardial._scheduling.perfmodel.models",
+}  # fmt: skip
 OPTIONAL = NEVER | FOR_A_TRACE | FOR_PROBES | FOR_MODELS
 
 USE = """

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
@@ -14,6 +13,8 @@ _PLAIN = (int, float, complex, str, bytes, bool, tuple)
 
 
 def of(body: Any) -> str:
+    import hashlib  # It loads OpenSSL, which a runtime without performance models never needs.
+
     return hashlib.blake2b(ascii([*_parts(body, _DEPTH)]).encode(), digest_size=8).hexdigest()
 
 
