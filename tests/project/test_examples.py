@@ -53,6 +53,13 @@ def test_the_demos_fix_keeps_the_result_and_is_the_one_that_the_report_advises(t
     assert "+     packed = zlib.compress(block)\n      with lock:" in the_change(program)
 
 
+def test_the_demo_ends_with_the_measured_gain_beside_the_predicted_one():
+    the_gain = runpy.run_path(str(EXAMPLES / "demo" / "run.py"))["the_gain"]
+    wall, findings = {"before": 2.25e9, "after": 1.3e9}, [{"cost_ns": 1.08e9}, {"cost_ns": 1e8}]
+    assert the_gain(findings, wall) == "The change saved 0.95 s. The report had predicted 1.08 s."
+    assert the_gain([], wall) == "The change saved 0.95 s."
+
+
 def test_the_stencil_on_cpus():
     done = python(EXAMPLES / "stencil.py", "--size", 50, "--strips", 7, "--steps", 60)
     assert "largest difference from NumPy: 0.0e+00" in done.stdout, done.stderr
