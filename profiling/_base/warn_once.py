@@ -1,4 +1,4 @@
-"""Warnings about figures that cannot be measured."""
+"""Warnings that are given only once, most of them about figures that cannot be measured."""
 
 import logging
 from collections.abc import Iterator

@@ -27,6 +27,7 @@ from stardial._tasks.nodes import CAPTURED, NO_SUBMISSION, Job, TrackedData
 from stardial.profiling._base.clock import host_clock
 from stardial.profiling._base.errors import ShutDownError, StardialError
 from stardial.profiling._base.text import count
+from stardial.profiling._base.warn_once import WarnOnce
 
 _MAX_PASSES = 2**62
 
@@ -53,6 +54,7 @@ class TaskGraph:
         self._unusable: str | None = "its capture() block has not ended"
         self._way: Program | GpuProgram | JobGraph | None = None
         self._no_loop: str | None = None
+        self._warnings = WarnOnce()
 
     @contextlib.contextmanager
     def _capture(self) -> Iterator[Self]:
@@ -131,6 +133,12 @@ class TaskGraph:
             "have it write to a handle, and read that after a replay"
         )
         return Task(self._components.engine, job)
+
+    def _warn_of_wait(self) -> None:
+        self._warnings.warn(
+            "wait_all() inside capture() is not recorded, and does not run the captured tasks; in "
+            "a replay they wait for each other only through their handles and results"
+        )
 
     def _prepare(self) -> Program | GpuProgram | JobGraph:
         ncpu = len(self._components.accounts.cpus)

@@ -199,6 +199,8 @@ class Runtime:
 
         With `progress`, a long wait shows a bar on stderr, if that is a terminal.
         """
+        if (capture := self._capturing.get(get_ident())) is not None:
+            capture._warn_of_wait()
         graph = self._graph
         ended_before = graph.numbered - graph.unfinished() if progress else 0
         with ProgressBar("tasks", progress) as bar:

@@ -118,6 +118,23 @@ def test_data_cannot_be_used_as_if_the_captured_tasks_had_run(rt):
     assert x.get().sum() == 0
 
 
+def test_wait_all_warns_once_that_it_is_not_recorded(rt, caplog):
+    x = rt.register(np.zeros(1))
+    earlier = rt.submit(add, x)
+    with rt.capture() as graph:
+        other_thread = threading.Thread(target=rt.wait_all)
+        other_thread.start(), other_thread.join()
+        assert not caplog.messages
+        for _ in range(2):
+            rt.submit(add, x)
+            rt.wait_all()
+    graph.replay()
+    rt.wait_all()
+    (message,) = caplog.messages
+    assert "wait_all() inside capture() is not recorded" in message
+    assert (earlier.done(), x.get()[0]) == (True, 3)
+
+
 def test_misuse(rt):
     with rt.capture() as graph:
         with pytest.raises(sd.StardialError, match="has not ended"):
