@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from stardial.profiling._analysis.diff import noise, slow_cores
-from stardial.profiling._analysis.diff.machine_load import ExecutionReport
+from stardial.profiling._analysis.diff.machine_load import ExecutionReport, ran_undisturbed
 from stardial.profiling._analysis.diff.verdict import Reports, bad_ending, more_failures
 from stardial.profiling._base.text import count
 
@@ -30,7 +30,7 @@ def caveats(
     if old and new and old != new:
         yield f"The machines differ: BEFORE had {old}, and AFTER had {new}."
     yield from _uncorrected_speeds(before, after)
-    if not discounts_load:
+    if not discounts_load and not all(map(ran_undisturbed, [*before, *after])):
         yield from _uncorrected_load(before, after)
 
 
@@ -52,8 +52,8 @@ def _uncorrected_load(before: Reports, after: Reports) -> Iterator[str]:
     if then is not None and now is not None and abs(now - then) >= _MIN_CHANGE_IN_CORE_WAIT:
         yield (
             f"Threads that could run had no core for {then:.0%} of the time in BEFORE, and for "
-            f"{now:.0%} in AFTER. Unless the program changed its number of threads, other programs "
-            "loaded the machine differently."
+            f"{now:.0%} in AFTER. Either the program changed how many threads it runs at once, or "
+            "other programs loaded the machine differently."
         )
 
 

@@ -16,7 +16,11 @@ from stardial.profiling._analysis.diff.entries import (
     WorkerChange,
 )
 from stardial.profiling._analysis.diff.figures import Pair, added_up, growth, pairs
-from stardial.profiling._analysis.diff.machine_load import ExecutionReport, execution_report
+from stardial.profiling._analysis.diff.machine_load import (
+    ExecutionReport,
+    execution_report,
+    ran_undisturbed,
+)
 from stardial.profiling._analysis.diff.verdict import judge
 from stardial.profiling._analysis.profile_analysis import ProfileAnalysis
 from stardial.profiling._analysis.report_types import ReportData
@@ -24,8 +28,6 @@ from stardial.profiling._loading.reader import load_contents, load_executions
 from stardial.profiling._loading.without_source import without_source
 
 _Codelets = dict[tuple[str, str], Mapping[str, Any]]
-
-_MIN_LOAD = 0.03  # the share of an execution that other programs must delay it by to matter
 
 
 def load_reports(path: str | os.PathLike[str], with_source: bool = True) -> list[ExecutionReport]:
@@ -92,7 +94,7 @@ def _without_load(
     reports = [*before, *after]
     if not noise.has_enough_repeats(before, after) or any("without_load" not in r for r in reports):
         return None
-    if all(r["without_load"]["wall_ns"] > (1 - _MIN_LOAD) * r["wall_ns"] for r in reports):
+    if all(map(ran_undisturbed, reports)):
         return None
     return Pair([r["without_load"] for r in before], [r["without_load"] for r in after])
 

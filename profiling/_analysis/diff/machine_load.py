@@ -35,6 +35,8 @@ from stardial.profiling._format.threads import (
 from stardial.profiling._loading.arrays import Ints
 from stardial.profiling._loading.process import Process
 
+_MIN_LOAD = 0.03  # the share of an execution that other programs must delay it by to matter
+
 
 class ExecutionReport(ReportData):
     without_load: NotRequired[ReportData]
@@ -103,6 +105,14 @@ def execution_report(profile: ProfileAnalysis) -> ExecutionReport:
     cpu += _cpu_time(sampled[0], "library_cpu", whole)
     busy_cores = float(cpu[0]) / max(1, without_load["wall_ns"])
     return {**report, "without_load": without_load, "busy_cores": busy_cores}
+
+
+def ran_undisturbed(report: ExecutionReport) -> bool:
+    """Return whether the delay from other programs was measured, and is too small to matter."""
+    without_load = report.get("without_load")
+    if without_load is None:
+        return False
+    return without_load["wall_ns"] > (1 - _MIN_LOAD) * report["wall_ns"]
 
 
 def _cpu_time(process: Process, field: str, times: Ints) -> Floats:

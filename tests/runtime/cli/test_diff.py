@@ -295,7 +295,7 @@ def test_only_cores_that_other_programs_took_count_as_delay(threads, others_cpu,
     assert Delay(process, others_cpu * MS).without(0, 100 * MS) == (100 - lost) * MS
 
 
-def under_load(name, work, delays):
+def under_load(name, work, delays, others_cpu=1000):
     path = Path(name).absolute()
     database.close(database.open_for_writing(path))
     for number, delay in enumerate(delays):
@@ -304,7 +304,7 @@ def under_load(name, work, delays):
         idle = Doing(task.length, "lock_wait", "finish()")
         cpu = [(task.length, work + number, 0)]
         write_sampled(path, [idle], [computing(work + number, delay)], [task], cpu=cpu)
-        executions.end(path, 0, None, 1000 * MS)
+        executions.end(path, 0, None, others_cpu * MS)
     # `write_sampled` gives every process in the file the length of the last.
     alter(path, "UPDATE processes SET until_ns = (SELECT until_ns FROM runs WHERE run = process)")
 
@@ -324,6 +324,17 @@ def test_the_delay_from_other_programs_is_left_out(diff, metric, work, delays, s
     assert data[f"{metric}_ns"]["before"] == round((111 + 133 + 150) * MS / 3)
     assert [each["changed"] for each in data["codelets"] + data["lines"]] == [status] * 3
     assert "without the delay from other programs" in text
+
+
+@pytest.mark.parametrize(
+    ("repeats", "others_cpu", "is_blamed"), [(3, 0, False), (1, 0, False), (1, 1000, True)]
+)
+def test_other_programs_are_not_blamed_if_they_used_no_cpu(diff, repeats, others_cpu, is_blamed):
+    under_load("before", 100, [1] * repeats, others_cpu)
+    under_load("after", 100, [90] * repeats, others_cpu)
+    _, data, _ = diff()
+    assert any("other programs" in each for each in data["caveats"]) == is_blamed
+    assert data["delays"] == []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc/stat")
