@@ -128,6 +128,13 @@ def submission_bound_result_in_the_loop(fix):
                 future.result()
 
 
+def submission_bound_result_used_in_the_loop(fix):
+    with ProcessPoolExecutor(WORKERS, FORK) as pool:
+        one_by_one = (pool.submit(compute, 40).result() for _ in range(16))  # the cause
+        for _ in pool.map(compute, [40] * 16) if fix else one_by_one:
+            compute(25)
+
+
 def submission_bound_apply(fix):
     with FORK.Pool(WORKERS) as pool:
         for _ in range(0 if fix else 16):

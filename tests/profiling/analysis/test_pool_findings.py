@@ -50,6 +50,13 @@ def findings(pool):
     return list(find_in_pools(process))
 
 
+def one_by_one(task, computing, idle=0):
+    """The program waits for each of 9 tasks, computes, and is then idle until it submits again."""
+    period = task + computing + idle
+    submits = range(0, 9 * period, period)
+    return pool_of([task] * 9, is_map=0, submits=submits, producer_on_core=computing / period)
+
+
 CHAIN = [(n + 1, n) for n in range(7)]
 
 
@@ -72,6 +79,7 @@ CHAIN = [(n + 1, n) for n in range(7)]
             pool_of([4] * 41, is_map=0, submits=range(0, 820, 20), producer_on_core=1),
             "submission_bound", 559, "into the tasks",
         ),
+        (one_by_one(100, computing=50), "submission_bound", 800, "before waiting"),
     ],
 )  # fmt: skip
 def test_the_cause_its_line_and_its_cost(pool, kind, saved, advice):
@@ -88,6 +96,7 @@ HEALTHY = {
     "fewer tasks than workers": pool_of([100] * 2),
     "one task in the background": pool_of([1000], is_map=0),
     "a service": pool_of([5, 30] * 20, is_map=0, submits=range(0, 4000, 100)),
+    "a service that computes its replies": one_by_one(100, computing=50, idle=200),
     "a loop of even maps": pool_of([10] * 40, submits=[n // 4 * 100 for n in range(40)]),
     "the cores are full": pool_of([200] * 9, size=8, on_core=0.88),
     "the GIL is the limit": pool_of([1000, 400, 400, 400], "ThreadPoolExecutor", on_core=0.45),
@@ -99,6 +108,12 @@ HEALTHY = {
 def test_nothing_to_gain(name):
     pool = HEALTHY[name]
     assert sum(finding.cost_ns for finding in findings(pool)) < 0.03 * pool.records["end"].max()
+
+
+def test_a_program_that_computes_while_its_task_runs_is_not_said_to_wait_for_it():
+    pool = pool_of([100] * 9, is_map=0, submits=range(0, 1260, 140), producer_on_core=1)
+    (finding,) = findings(pool)
+    assert "Move that work into the tasks" in finding.message
 
 
 def sampled(pool, **times):

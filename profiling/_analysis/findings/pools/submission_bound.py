@@ -4,12 +4,13 @@ A service that waits for requests is not to blame. So there are only two cases: 
 for each task before it submits the next, or it is busy making the next task's arguments.
 """
 
+import heapq
 from collections.abc import Iterator
 
 import numpy as np
 
 from stardial.profiling._accounting.spans import Spans
-from stardial.profiling._analysis.arrays import median, split_by
+from stardial.profiling._analysis.arrays import Mask, median, split_by
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.pools.evidence import PoolEvidence
 from stardial.profiling._base.text import count, duration
@@ -25,27 +26,46 @@ def find(evidence: PoolEvidence) -> Iterator[Finding]:
     if evidence.size > 1 and not evidence.is_dask:
         for _, rows in split_by(evidence.line_of_task, np.arange(len(evidence.tasks))):
             if len(rows) >= _MIN_TASKS:
-                yield from _one_at_a_time(evidence, rows) or _slow_producer(evidence, rows)
+                found = _one_at_a_time(evidence, rows) + _slow_producer(evidence, rows)
+                yield from heapq.nlargest(1, found, key=lambda finding: finding.cost_ns)
 
 
 def _rounds(evidence: PoolEvidence, rows: Ints) -> Ints:
     return evidence.firsts.searchsorted(rows, "right") - 1
 
 
+def _waits(evidence: PoolEvidence, rows: Ints) -> tuple[Mask, Ints]:
+    """Return whether the program waited for each task but the last, and how long it then computed.
+
+    It did if it submitted the next task as soon as that one had ended. It also did if it was idle
+    for about as long as the task ran, and computed for the rest of the time until the next.
+    """
+    tasks, span = evidence.tasks[rows], evidence.span[rows[:-1]]
+    alone = evidence.counts[_rounds(evidence, rows)] == 1
+    pauses, clocks = tasks["submit"][1:] - tasks["end"][:-1], tasks["submitter_cpu"]
+    computed = np.where((clocks[1:] >= 0) & (clocks[:-1] >= 0), np.diff(clocks), 0).clip(0)
+    only_computed = (computed - pauses < span / 4) & (pauses - computed < span)
+    waited = alone[1:] & alone[:-1] & (pauses >= 0)
+    waited &= (pauses < span / 4) | (only_computed & (2 * computed > pauses))
+    return waited, np.where(waited, np.minimum(computed, pauses), 0)
+
+
 def _one_at_a_time(evidence: PoolEvidence, rows: Ints) -> list[Finding]:
     tasks, caller = evidence.tasks[rows], evidence.caller_of(int(rows[0]))
-    alone = evidence.counts[_rounds(evidence, rows)] == 1
-    pauses = tasks["submit"][1:] - tasks["end"][:-1]
-    follows = alone[1:] & alone[:-1] & (pauses >= 0) & (pauses < evidence.span[rows[:-1]] / 4)
+    follows, computed = _waits(evidence, rows)
     if caller.is_map or 2 * follows.sum() < len(rows) or median(evidence.span[rows]) < _MIN_NS:
         return []
     firsts = np.flatnonzero(np.r_[True, ~follows])  # where each series of such tasks begins
     counts = np.diff(firsts, append=len(rows))
     times = np.add.reduceat(evidence.span[rows], firsts)
+    own_work = np.add.reduceat(np.r_[0, computed], firsts)  # It could go on beside the tasks.
+    cpu = np.add.reduceat(tasks["cpu"], firsts)
     cores, about_the_gil = evidence.cores_if_concurrent(rows)
     times_if_concurrent = np.maximum.reduce([
         times / counts * np.ceil(counts / evidence.size),
-        np.add.reduceat(tasks["cpu"], firsts) / cores,
+        cpu / cores,
+        (cpu + own_work) / evidence.pool.machine["cores"],
+        own_work + times / counts,
         np.maximum.reduceat(evidence.span[rows], firsts),
     ])  # fmt: skip
     what = (
@@ -56,7 +76,7 @@ def _one_at_a_time(evidence: PoolEvidence, rows: Ints) -> list[Finding]:
     if caller.library != "asyncio":
         how = "submit them all before waiting for any, as map() does"
     advice = f"If the tasks do not need each other's results, {how}.{about_the_gil}"
-    cost = float((times - times_if_concurrent).clip(0).sum())
+    cost = float((times + own_work - times_if_concurrent).clip(0).sum())
     return [evidence.finding(KIND, cost, int(rows[0]), _rounds(evidence, rows), what, advice)]
 
 
