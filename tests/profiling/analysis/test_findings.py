@@ -49,6 +49,14 @@ KNOWN_CAUSES = [  # the kind, its cost in ms, the schedule, the machine, a phras
         {"ncpu": 4},
         "'work'",
     ),
+    ("imbalance", 7.5, side_by_side(5, 4), {"ncpu": 4}, "Divide the work into more tasks"),
+    (
+        "imbalance",
+        75,
+        [*side_by_side(8, 4), T("sum", 0, 20, 100)],
+        {"ncpu": 4},
+        "'sum' took 100 ms, against a median of 10.0 ms over all codelets. Split",
+    ),
     ("tasks_too_small", 19, TINY, {"ncpu": 2}, "2,000 tasks, mostly 'tiny'"),
     ("gil_bound", 75, side_by_side(40, 4, cpu=2.5), {"ncpu": 4}, "4.0 at a time but used only 1.0"),
     (

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stardial.profiling._accounting.spans import Spans
+from stardial.profiling._analysis.arrays import median
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.tasks.evidence import TaskEvidence
 from stardial.profiling._analysis.threads.task_states import unusual_delays
@@ -12,22 +13,36 @@ from stardial.profiling._base.text import duration
 
 KIND = "imbalance"
 
+_LONGER = 1.5  # A task is called long from this many times the median.
+
 
 def find(evidence: TaskEvidence) -> Iterator[Finding]:
     analysis, stragglers = evidence.analysis, evidence.straggler_excess
     own_work = evidence.own_time - analysis.blocked
     row = int((stragglers if stragglers.any() else own_work).argmax())
-    message = (
-        "Some workers ran out of tasks while others were still busy. One task of "
-        f"'{evidence.run.texts[evidence.tasks['name'][row]]}' took "
-        f"{duration(analysis.executing[row] - analysis.held_up[row])}, against a median of "
-        f"{duration(evidence.usual_own_time[row])}. Split the long tasks, or give them a higher "
-        "priority so that they start first."
-    )
+    message = f"Some workers ran out of tasks while others were still busy. {_cure(evidence, row)}"
     out_of_tasks = evidence.average_sleep("nothing_left") - _sleep_behind_delays(evidence)
     cost = out_of_tasks * (1 - _share_explained(evidence)) + evidence.dependency_idle.stragglers
     tasks = evidence.tasks_at(np.array([row]))
     yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks)
+
+
+def _cure(evidence: TaskEvidence, row: int) -> str:
+    """Return an example and advice, given the task that took longest or was most unusual."""
+    analysis, name = evidence.analysis, evidence.run.texts[evidence.tasks["name"][row]]
+    time, usual = analysis.executing[row] - analysis.held_up[row], evidence.usual_own_time[row]
+    among = ""
+    if time < _LONGER * usual:
+        usual, among = median(evidence.own_time[evidence.run.ran]), " over all codelets"
+    if time < _LONGER * usual:
+        return (
+            f"No task is much longer than the others: the longest, of '{name}', took "
+            f"{duration(time)}. Divide the work into more tasks, so that the last are shorter."
+        )
+    return (
+        f"One task of '{name}' took {duration(time)}, against a median of {duration(usual)}{among}."
+        " Split the long tasks, or give them a higher priority so that they start first."
+    )
 
 
 def _share_explained(evidence: TaskEvidence) -> float:
