@@ -268,6 +268,25 @@ def test_a_task_that_lost_its_core_is_not_a_straggler(tmp_path):
     assert "400 ms in all waiting for a free core" in finding["message"]
 
 
+@pytest.mark.parametrize(("without_gil", "cost"), [(0, 900), (800, 100)])
+def test_a_compilers_wait_for_the_gil_is_not_part_of_its_cost(tmp_path, without_gil, cost):
+    """One worker compiles, the other waits for the compiler, and the program goes on submitting."""
+    inside = "/lib/numba/core/dispatcher.py:_compile_for_args"
+    compiling = [
+        Doing(without_gil, "gil_wait", "crunch", inside),
+        crunching(900 - without_gil, inside=inside, gil=True),
+    ]
+    profile = write_sampled(
+        tmp_path / "p",
+        [Doing(without_gil, "running", "prepare", gil=True), finishing(1000 - without_gil)],
+        [[*compiling, crunching(100)], [Doing(900, "lock_wait", "crunch", inside), crunching(100)]],
+        side_by_side(2, 2, length=1000, compiling=900),
+    )
+    (finding,) = [each for each in profile.report()["findings"] if each["kind"] == "compilation"]
+    assert finding["cost_ns"] == pytest.approx(cost * MS)
+    assert ("For 89% of that time it was waiting" in finding["message"]) == bool(without_gil)
+
+
 def test_workers_that_also_wait_are_not_cut_down_to_the_cores(tmp_path):
     task = [crunching(25), Doing(25, "runnable", "crunch"), Doing(50, "io_wait", "download")]
     profile = write_sampled(tmp_path / "p", **with_tasks(task, 80, 8, cores=2))

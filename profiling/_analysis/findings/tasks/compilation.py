@@ -11,6 +11,8 @@ from stardial.profiling._format.states import COMPILING
 
 KIND = "compilation"
 
+_WORTH_MENTIONING = 0.1
+
 
 def find(evidence: TaskEvidence) -> Iterator[Finding]:
     yield _numba(evidence)
@@ -33,11 +35,16 @@ def _numba(evidence: TaskEvidence) -> Finding:
     else:
         advice = "Use cache=True, or call the function once before the part that you time."
     total = evidence.total_time_in(COMPILING)
+    if (without_gil := evidence.compiler_without_gil) >= _WORTH_MENTIONING:
+        advice = (
+            f"For {without_gil:.0%} of that time it was waiting for the GIL while other work went "
+            f"on, which is left out of the cost. {advice}"
+        )
     message = (
         f"Workers spent {duration(total)} in all in Numba's compiler, mostly for '{name}'. {advice}"
     )
     cost = min(evidence.average_time_in(COMPILING) + evidence.dependency_idle.compiling, total)
-    cost = max(cost, compiling[evidence.path].sum())
+    cost = max(cost, compiling[evidence.path].sum()) * (1 - without_gil)
     return Finding(kind=KIND, cost_ns=cost, message=message, tasks=evidence.tasks_at(compiling > 0))
 
 

@@ -26,6 +26,7 @@ from stardial.profiling._analysis.profile_analysis import GpuAnalysis
 from stardial.profiling._analysis.repetition import repetition
 from stardial.profiling._analysis.sleep_causes import KIND_BITS
 from stardial.profiling._analysis.task_activity import TaskActivity
+from stardial.profiling._analysis.threads.purposes import Code, Purpose
 from stardial.profiling._base.text import count, size
 from stardial.profiling._format.codes import ON_CUDA
 from stardial.profiling._format.states import COMPILING, SLEEPING, WAITING
@@ -239,6 +240,25 @@ class TaskEvidence:
         idle, whole = self.average_sleep("dependencies"), max(1, sum(on_path))
         return DependencyIdleTime(*(float(idle * time / whole) for time in on_path))
 
+    # Compilation.
+
+    @cached_property
+    def compiler_without_gil(self) -> float:
+        """The share of the time in Numba's compiler in which it only waited for the GIL.
+
+        The thread that held the GIL had work to do anyway, so a cache would not save that time.
+        """
+        if self.threads is None:
+            return 0.0
+        work, compiling = self.threads.work, Spans.union([], [])
+        for track in self.run.workers:
+            compiling = compiling.joined(track.spans(COMPILING))
+        in_compiler = work.codes == Code.COMPILER
+        waiting = work.spans(in_compiler & work.doing(Purpose.GIL))
+        waiting = waiting.without(work.spans(in_compiler & work.doing(Purpose.COMPUTING)))
+        on_samples_clock = compiling.shifted(self.run.offset - work.process.offset)
+        return waiting.overlap(on_samples_clock) / max(1, compiling.total)
+
     # Small tasks.
 
     @cached_property
@@ -262,7 +282,8 @@ class TaskEvidence:
         handling = gaps[gaps < 20 * analysis.task_overhead].sum()
         cost = max(0, min(handling - useful, 3 * len(small) * analysis.task_overhead))
         # Overhead costs nothing while the workers are waiting for data or compiling anyway.
-        overlapped = self.average_time_in(WAITING) + self.average_time_in(COMPILING)
+        compiling = self.average_time_in(COMPILING) * (1 - self.compiler_without_gil)
+        overlapped = self.average_time_in(WAITING) + compiling
         return float(cost * (1 - overlapped / analysis.makespan))
 
     # Transfers.
