@@ -17,7 +17,7 @@ from pathlib import Path
 import dask
 import joblib
 import pool_causes
-from gpu_findings import guilty_line
+from gpu_findings import guilty_lines
 from pool_causes import FORK, WORKERS
 from rounds import interleave
 
@@ -52,7 +52,7 @@ def judge(kind, program, path, rounds):
     fix = int(named[1].replace(",", "")) if named else 1
     times = interleave({each: partial(timed, program, each) for each in (0, fix)}, rounds)
     saved = statistics.median(times[0]) - statistics.median(times[fix])
-    error, right_line = first["cost_ns"] / saved - 1, first["line"] == guilty_line(program)
+    error, right_line = first["cost_ns"] / saved - 1, first["line"] in guilty_lines(program)
     line = "right" if right_line else "wrong"
     met = first["kind"] == kind and right_line and abs(error) <= 0.25
     return (first["kind"], line, cost, f"{saved / 1e6:.0f} ms", f"{error:+.0%}"), met

@@ -247,6 +247,20 @@ def test_the_benchmarks_run_and_name_what_they_skip(tmp_path):
     assert done.stdout.count("there is no GPU |") == done.stdout.count("skipped") == 2, done.stderr
 
 
+def test_every_benchmark_finds_the_names_that_it_imports():
+    """Only a library that is not installed, such as CuPy, may keep one from being imported."""
+    scripts = sorted(path.stem for path in (ROOT / "benchmarks").glob("*.py"))
+    program = (
+        "import sys\n"
+        "for name in sys.argv[1:]:\n"
+        "    try: print(__import__(name).__name__)\n"
+        "    except ModuleNotFoundError as error: print(error.name)"
+    )
+    done = python("-c", program, *scripts, cwd=ROOT / "benchmarks")
+    assert done.returncode == 0, done.stderr
+    assert {"pools", "run"} <= set(done.stdout.split()) <= {*scripts, "cupy", "torch"}
+
+
 def test_the_load_benchmark_runs_and_its_counts_are_exact():
     done = python(ROOT / "benchmarks" / "load.py", "--tasks", 20_000)
     assert (done.returncode, done.stdout.count("\n")) == (0, 13), done.stderr
