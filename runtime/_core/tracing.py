@@ -65,6 +65,8 @@ class Tracer:
                 history.append(number)
                 if len(history) > _MAX_READERS:
                     data.history = [history[0], self._join(data, history[1:])]
+                if mode.commutes:  # The steps around its group begin and end the chain.
+                    self._extend_chain(number, data)
             else:
                 has_readers = len(history) > 1
                 if history[0] and (mode.reads or not has_readers):
@@ -72,11 +74,10 @@ class Tracer:
                 while len(history) > 1:
                     earlier.append(history.pop())
                 history[0] = number
-                extends_chain = mode.reads and not has_readers and type(node) is Job
-                data.chain = length = data.chain + 1 if extends_chain else 0
-                # A chain is recorded each time that its length reaches a power of two.
-                if length >= _SHORTEST and not length & (length - 1) and self._accounts.enabled:
-                    self._trace_writer.add(ChainEvent(number, data.name, length))
+                if mode.reads and not has_readers and type(node) is Job:
+                    self._extend_chain(number, data)
+                else:
+                    data.chain = 0
         if type(node) is Job:
             if node.inputs is not None:
                 earlier += _inputs_of(node)
@@ -161,6 +162,12 @@ class Tracer:
         if job.submitted is not None and worker_bit & self._cpus:
             awaited = None if node is None else node.number
             self._trace_writer.add(WaitEvent(job.number, awaited, since, self._accounts.clock()))
+
+    def _extend_chain(self, number: Any, data: TrackedData) -> None:
+        """Count a task in its data's chain, which is recorded each time that it has doubled."""
+        data.chain = length = data.chain + 1
+        if length >= _SHORTEST and not length & (length - 1) and self._accounts.enabled:
+            self._trace_writer.add(ChainEvent(number, data.name, length))
 
     def _graph_ended(self, job: Job, submitted: int, launch: GraphLaunch) -> None:
         """Add a chain of rows, one for each codelet. The last has the job's number."""

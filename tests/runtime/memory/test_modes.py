@@ -261,3 +261,14 @@ def test_the_report_names_the_handle_of_a_chain_and_its_cures_remove_it(tmp_path
     ]
     chains = query(path, "SELECT id, length FROM chains")
     assert (len(advised), chains) == ((0, []) if cure else (1, [(4, 4), (8, 8), (16, 16)]))
+
+
+def test_tasks_that_take_turns_at_a_handle_are_a_chain_too(tmp_path):
+    in_turn = sd.codelet(sd.COMMUTE)(lambda x: None)
+    with sd.Runtime(ncpu=2, ncuda=0, trace=(path := tmp_path / "run.stardial")) as rt:
+        x = rt.register(np.zeros(1), "total")
+        for count in 8, 3, 4:
+            for _ in range(count):
+                rt.submit(in_turn, x)
+            x.get()
+    assert query(path, "SELECT data, length FROM chains") == [("total", n) for n in (4, 8, 4)]
