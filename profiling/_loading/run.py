@@ -184,8 +184,13 @@ class Run:
         return int(self.counts.sum()) if len(self.replayed) else len(self.tasks)
 
     @cached_property
+    def replay_count(self) -> int:
+        steps = self.steps[self.steps["kind"] == STEP_KINDS.index("replay")]
+        return len(np.unique(steps["submit"]))  # All the steps of one replay have the same.
+
+    @property
     def has_replays(self) -> bool:
-        return bool((self.steps["kind"] == STEP_KINDS.index("replay")).any())
+        return self.replay_count > 0
 
     @cached_property
     def extent(self) -> tuple[int, int] | None:

@@ -6,6 +6,7 @@ from profiles import MS, NESTED_FIXTURE, T, chain, side_by_side, write, write_ne
 from stardial import profiling
 from stardial.profiling._analysis.predict import predict
 from stardial.profiling._format.events.source import SourceEvent
+from stardial.profiling._format.events.step import StepEvent
 from stardial.profiling._format.events.wait import WaitEvent
 
 
@@ -35,6 +36,7 @@ KNOWN_CAUSES = [  # the kind, its cost in ms, the schedule, the machine, a phras
         "'slow'",
     ),
     ("submission_bound", 142.5, ONE_BY_ONE, {"ncpu": 4}, "single task 20 times"),
+    ("submission_bound", 142.5, [*ONE_BY_ONE, ("wait", 200, 200, None)], {"ncpu": 4}, "20 times"),
     (
         "imbalance",
         75,
@@ -177,6 +179,26 @@ def test_a_finding_never_costs_more_than_its_cause_took(tmp_path):
     findings = write(tmp_path / "p", slow, ncpu=1, ncuda=1).report()["findings"]
     assert findings[0]["kind"] == "compilation"
     assert findings[0]["cost_ns"] == 99 * MS
+
+
+@pytest.mark.parametrize(("period", "is_short"), [(0.5, True), (5, False)])
+def test_short_replays_are_advised_to_make_more_passes(tmp_path, period, is_short):
+    schedule = [T("step", 0, n * period, period / 2, submit=n * period) for n in range(20)]
+    starts_and_ends = [
+        StepEvent(21 + n, "replay", None, None, *[round(n // 2 * period * MS)] * 3)
+        for n in range(40)
+    ]
+    first, *_ = write(tmp_path / "p", schedule, 2, events=starts_and_ends).report()["findings"]
+    assert first["kind"] == "submission_bound"
+    assert ("20 short replays" in first["message"]) == is_short
+
+
+def test_tasks_that_are_too_small_are_not_to_be_split(tmp_path):
+    schedule = [T("tiny", 0, n * 0.05, 0.03, submit=n * 0.05, overhead=0.01) for n in range(3)]
+    findings = write(tmp_path / "p", schedule, ncpu=2).report()["findings"]
+    kinds = [finding["kind"] for finding in findings]
+    assert "tasks_too_small" in kinds
+    assert "imbalance" not in kinds
 
 
 def test_a_findings_stretch_is_that_of_its_tasks(tmp_path):

@@ -27,7 +27,7 @@ from stardial.profiling._analysis.repetition import repetition
 from stardial.profiling._analysis.sleep_causes import KIND_BITS
 from stardial.profiling._analysis.task_activity import TaskActivity
 from stardial.profiling._analysis.threads.purposes import Code, Purpose
-from stardial.profiling._base.text import count, size
+from stardial.profiling._base.text import count, duration, size
 from stardial.profiling._format.codes import ON_CUDA
 from stardial.profiling._format.states import COMPILING, SLEEPING, WAITING
 from stardial.profiling._loading.run import Ints, Rows, Track
@@ -38,6 +38,9 @@ _SMALL_NS = 1_000_000
 # A task is unusually long if it is above both of these.
 _LONG_TIMES_MEDIAN = 3
 _LONG_NS = 10_000_000
+# Beginning and ending a replay takes about a fifth of a millisecond.
+_SHORT_REPLAY_NS = 1_000_000
+_MANY_REPLAYS = 10
 
 
 class DependencyIdleTime(NamedTuple):
@@ -106,7 +109,21 @@ class TaskEvidence:
         replays = self.run.has_replays or self.is_dask_worker
         if replays or (found := repetition(self.run)) is None:
             return ""
-        return f" {found.advice} It gains most with numba.njit(nogil=True) bodies and CUDA ones."
+        return (
+            f" {found.advice} It gains most with many passes for each call, and with "
+            "numba.njit(nogil=True) bodies and CUDA ones."
+        )
+
+    @cached_property
+    def short_replays(self) -> str | None:
+        """Return a cause of idle workers and its cure, if the run consists of short replays."""
+        replays = self.run.replay_count
+        if replays < _MANY_REPLAYS or self.analysis.makespan > replays * _SHORT_REPLAY_NS:
+            return None
+        return (
+            f"Workers were idle while {count(replays, 'short replay')} began and ended, one every "
+            f"{duration(self.analysis.makespan / replays)}. Give each call of replay() more passes."
+        )
 
     # From the time of single workers to wall-clock time.
 

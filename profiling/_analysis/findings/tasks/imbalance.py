@@ -20,6 +20,8 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
     analysis, stragglers = evidence.analysis, evidence.straggler_excess
     own_work = evidence.own_time - analysis.blocked
     row = int((stragglers if stragglers.any() else own_work).argmax())
+    if not stragglers.any() and row in evidence.small_tasks:
+        return  # Splitting tasks that are too small already would only add overhead.
     message = f"Some workers ran out of tasks while others were still busy. {_cure(evidence, row)}"
     out_of_tasks = evidence.average_sleep("nothing_left") - _sleep_behind_delays(evidence)
     cost = out_of_tasks * (1 - _share_explained(evidence)) + evidence.dependency_idle.stragglers

@@ -16,7 +16,8 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
     analysis, path = evidence.analysis, evidence.path
     length, name = analysis.span[path].sum(), evidence.top_codelet(analysis.executing, path)
     if 2 * analysis.span[path[evidence.run.is_total[path]]].sum() > length:
-        message = (  # the profile does not have the dependencies inside a native loop
+        # The profile does not have the dependencies inside a native loop.
+        message = evidence.short_replays or (
             f"Workers were idle during a replay, mostly of '{name}', because too few of its tasks "
             "were ready at once. Cut the data into more parts, or use sd.R where a task only reads."
         )

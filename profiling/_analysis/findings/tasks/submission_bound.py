@@ -52,13 +52,17 @@ def _explanation(evidence: TaskEvidence, cost: float, name: str, line: SourceLin
             f"Workers were idle while {place(line)} captured a graph and compiled its bodies. "
             "Capture it once, outside any loop, and give numba.njit cache=True."
         )
+    if evidence.short_replays:
+        return evidence.short_replays
     single_waits = evidence.analysis.sleep_causes.program_waits.for_single_tasks
     if 2 * (single_waits["ready"] - single_waits["submit"]).sum() > cost:
+        # Waits with no submission between them, such as the one at shutdown, are for the same task.
+        submitted = np.sort(evidence.tasks["submit"]).searchsorted(single_waits["submit"], "right")
+        times = count(len(np.unique(submitted)), "time")
         return (
-            "Workers were idle because the program waited for a single task "
-            f"{count(len(single_waits), 'time')} before it submitted the next, mostly '{name}'. "
-            "Submit more tasks before waiting, and pass a Task as an argument instead of its "
-            "result()."
+            f"Workers were idle because the program waited for a single task {times} before it "
+            f"submitted the next, mostly '{name}'. Submit more tasks before waiting, and pass a "
+            "Task as an argument instead of its result()."
         )
     submitting = np.ptp(evidence.tasks["submit"])
     where = f"It was mostly at {place(line)}{quote(line)} " if line else ""
