@@ -36,9 +36,19 @@ def test_the_stencil_on_the_simulator():
     assert "figures are simulated" in done.stderr
 
 
+# Numba's simulator creates a block's shared array without a lock, so two of the block's threads can
+# each get their own. That happens most without the GIL. The solver has only one such array.
+SOLVE_WITH_ONE_SHARED_ARRAY = """
+import numpy as np, solver_on_a_gpu
+from numba.cuda.simulator.kernelapi import FakeCUDAShared
+FakeCUDAShared.array = lambda self, *args: vars(self).setdefault("only", np.empty(*args))
+solver_on_a_gpu.main(["--side", "4"])
+"""
+
+
 def test_the_replayed_solver_on_the_simulator():
     settings = {"NUMBA_ENABLE_CUDASIM": "1", "STARDIAL_NCUDA": "1"}
-    done = python(EXAMPLES / "solver_on_a_gpu.py", "--side", 4, **settings)
+    done = python("-c", SOLVE_WITH_ONE_SHARED_ARRAY, cwd=EXAMPLES, **settings)
     assert done.stdout.count("runs in a CUDA graph") == 3, done.stderr
     assert float(done.stdout.split()[-1]) < 1e-8
 
