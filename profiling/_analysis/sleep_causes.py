@@ -33,6 +33,8 @@ class ProgramWaits(NamedTuple):
     """When it waited after submitting several tasks."""
     for_single_tasks: Rows
     """The steps in which it waited after submitting only one."""
+    single_task_count: int
+    """How many tasks those steps waited for. Several steps can wait for the same one."""
 
 
 class SleepCauses:
@@ -104,4 +106,4 @@ def _program_waits(run: Run) -> ProgramWaits:
     counts, batch = np.unique(submitted_before, return_inverse=True)
     single = (np.diff(counts, prepend=0) < 2)[batch] & (len(submits) > 1)
     batches = Spans.union(waits["submit"][~single], waits["ready"][~single])
-    return ProgramWaits(batches, waits[single])
+    return ProgramWaits(batches, waits[single], len(np.unique(batch[single])))

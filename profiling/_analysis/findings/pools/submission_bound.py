@@ -14,7 +14,7 @@ from stardial.profiling._analysis.arrays import Mask, median, split_by
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.pools.evidence import PoolEvidence
 from stardial.profiling._base.text import count, duration
-from stardial.profiling._loading.run import Ints
+from stardial.profiling._loading.run import Ints, Rows
 
 KIND = "submission_bound"
 
@@ -34,6 +34,12 @@ def _rounds(evidence: PoolEvidence, rows: Ints) -> Ints:
     return evidence.firsts.searchsorted(rows, "right") - 1
 
 
+def _submitter_cpu(tasks: Rows) -> tuple[Ints, Mask]:
+    """Return the submitter's CPU time from each submission to the next, and whether it is known."""
+    clocks = tasks["submitter_cpu"]
+    return np.diff(clocks), (clocks[1:] >= 0) & (clocks[:-1] >= 0)
+
+
 def _waits(evidence: PoolEvidence, rows: Ints) -> tuple[Mask, Ints]:
     """Return whether the program waited for each task but the last, and how long it then computed.
 
@@ -42,11 +48,13 @@ def _waits(evidence: PoolEvidence, rows: Ints) -> tuple[Mask, Ints]:
     """
     tasks, span = evidence.tasks[rows], evidence.span[rows[:-1]]
     alone = evidence.counts[_rounds(evidence, rows)] == 1
-    pauses, clocks = tasks["submit"][1:] - tasks["end"][:-1], tasks["submitter_cpu"]
-    computed = np.where((clocks[1:] >= 0) & (clocks[:-1] >= 0), np.diff(clocks), 0).clip(0)
-    only_computed = (computed - pauses < span / 4) & (pauses - computed < span)
+    pauses = tasks["submit"][1:] - tasks["end"][:-1]
+    cpu_gaps, known = _submitter_cpu(tasks)
+    computed = np.where(known, cpu_gaps, 0).clip(0)
+    idle_during_task = computed - pauses < span / 4
+    busy_during_pause = (pauses - computed < span) & (2 * computed > pauses)
     waited = alone[1:] & alone[:-1] & (pauses >= 0)
-    waited &= (pauses < span / 4) | (only_computed & (2 * computed > pauses))
+    waited &= (pauses < span / 4) | (idle_during_task & busy_during_pause)
     return waited, np.where(waited, np.minimum(computed, pauses), 0)
 
 
@@ -89,9 +97,8 @@ def _slow_producer(evidence: PoolEvidence, rows: Ints) -> list[Finding]:
         return []
     # joblib takes an item for each worker at once. Elsewhere a few long gaps are other work.
     gap = float(gaps.mean()) if evidence.is_joblib else median(gaps)
-    clocks = tasks["submitter_cpu"]
-    known = clocks >= 0
-    cpu_gaps = np.diff(clocks)[same_pool & known[1:] & known[:-1]]
+    cpu_gaps, known = _submitter_cpu(tasks)
+    cpu_gaps = cpu_gaps[same_pool & known]
     gap_cpu = gap  # the part of a gap in which the submitting thread computed
     if len(cpu_gaps) and not evidence.is_joblib:
         gap_cpu = min(gap, max(0, median(cpu_gaps)))

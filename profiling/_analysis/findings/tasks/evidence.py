@@ -265,7 +265,7 @@ class TaskEvidence:
 
         The thread that held the GIL had work to do anyway, so a cache would not save that time.
         """
-        if self.threads is None:
+        if self.threads is None or not self.total_time_in(COMPILING):
             return 0.0
         work, compiling = self.threads.work, Spans.union([], [])
         for track in self.run.workers:

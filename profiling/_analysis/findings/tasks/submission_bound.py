@@ -54,11 +54,10 @@ def _explanation(evidence: TaskEvidence, cost: float, name: str, line: SourceLin
         )
     if evidence.short_replays:
         return evidence.short_replays
-    single_waits = evidence.analysis.sleep_causes.program_waits.for_single_tasks
+    waits = evidence.analysis.sleep_causes.program_waits
+    single_waits = waits.for_single_tasks
     if 2 * (single_waits["ready"] - single_waits["submit"]).sum() > cost:
-        # Waits with no submission between them, such as the one at shutdown, are for the same task.
-        submitted = np.sort(evidence.tasks["submit"]).searchsorted(single_waits["submit"], "right")
-        times = count(len(np.unique(submitted)), "time")
+        times = count(waits.single_task_count, "time")
         return (
             f"Workers were idle because the program waited for a single task {times} before it "
             f"submitted the next, mostly '{name}'. Submit more tasks before waiting, and pass a "
