@@ -21,6 +21,10 @@ if not HAS_GPU:
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # read when Numba is first imported
 os.environ["NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS"] = "0"
 
+# Dask's own profiler reads the frames of running threads, which can crash a worker without the GIL.
+if "t" in sys.abiflags:
+    os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+
 # A shell's background job inherits Ctrl-C as ignored, and so would the programs that tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

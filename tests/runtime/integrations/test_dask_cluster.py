@@ -5,6 +5,7 @@ import itertools
 import operator
 import os
 import signal
+import sys
 import time
 from collections import Counter, namedtuple
 
@@ -60,6 +61,11 @@ def check_chain(profile, name, steps):
     assert [t.dependencies for t in tasks] == [(), *((t.id,) for t in tasks[:-1])]
     assert all(a.end_time <= b.start_time for a, b in itertools.pairwise(tasks))
     assert sorted(Counter(task.run for task in tasks).values()) == [steps // 2] * 2
+
+
+def test_dasks_own_profiler_runs_only_under_the_gil(shared):
+    profiling = shared.run(lambda dask_worker: "profile" in dask_worker.periodic_callbacks)
+    assert [*profiling.values()] == ["t" not in sys.abiflags] * 2
 
 
 def test_without_the_plugin(shared, tmp_path):
