@@ -29,7 +29,10 @@ from rounds import interleave
 from stardial import profiling
 
 PROGRAMS = Path(__file__).with_name("thread_causes")
-KINDS = "serial_section|io_bound|lock_contention|gil_bound|garbage_collection|memory_growth|healthy"
+KINDS = (
+    "serial_section|io_bound|lock_contention|gil_bound|garbage_collection|memory_growth"
+    "|compilation|healthy"
+)
 NO_FINDING = {"kind": "none", "cost_ns": 0, "file": None, "line": None, "message": ""}
 NOISE = 0.05  # A fix that adds more than this share of the time has slowed its program down.
 

@@ -1,5 +1,6 @@
 """Writes profiles with made-up samples of threads, with or without tasks. Times are in ms."""
 
+import re
 from typing import NamedTuple
 
 from profiles import MS, machine, write
@@ -49,6 +50,20 @@ def simulate():
         gc.collect()
 def draw():
     from matplotlib import pyplot
+async def visit(page):
+    client.open(page)
+async def weather():
+    ask(station)
+async def news():
+    ask(agency)
+async def mirror():
+    for disk in disks:
+        copy(disk)
+async def browse():
+    log_in(user)
+    await asyncio.gather(*(visit(page) for page in pages), weather(), news())
+    await asyncio.create_task(mirror())
+asyncio.run(browse())
 finish()
 """
 LINES = SOURCE.split("\n")
@@ -67,7 +82,7 @@ class Doing(NamedTuple):
     state: str
     text: str | None
     inside: str | None = None
-    """The "file:function" of a library that the line called."""
+    """The "file:function" of a library that the line called, or several, the innermost first."""
     gil: bool = False
 
 
@@ -119,14 +134,13 @@ def write_sampled(path, main, others=(), schedule=None, cores=4, resident=(), cp
 
 def _stack(output, doing):
     frames = []
-    if doing.inside:
-        file, function = doing.inside.split(":")
+    for file, function in re.findall(r"(\S.*?):(\S+)", doing.inside or ""):
         owner = activity.USER_CODE if file == "<string>" else activity.LIBRARY_CODE  # as recorded
         frames.append(output.frame_id(file, 1, function, owner, None))
     if doing.text:
         number = line_of(doing.text)
         header = next(line for line in LINES[number - 1 :: -1] if not line.startswith(" "))
-        function = header[4:].split("(")[0] if header.startswith("def ") else "<module>"
+        function = named[1] if (named := re.search(r"def (\w+)", header)) else "<module>"
         text = LINES[number - 1].strip()
         frames.append(output.frame_id(FILE, number, function, activity.USER_CODE, text))
     return output.stack_id(*frames)

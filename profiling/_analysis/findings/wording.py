@@ -1,8 +1,12 @@
-"""How findings name and quote a source line."""
+"""How findings name and quote a source line, and the wording that several rules share."""
 
 import os
 
 from stardial.profiling._loading.process import SourceLine
+
+LONGER = 1.5
+"""A task is called long from this many times the median."""
+MORE_TASKS = "Divide the work into more tasks, so that the last are shorter."
 
 _MAX_SHOWN = 100  # characters of a source line
 

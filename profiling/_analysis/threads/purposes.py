@@ -90,7 +90,7 @@ def code_of(frames: Sequence[FrameEvent]) -> Code:
     """Return the kind of code that a stack is running. `frames` has the innermost first."""
     if compilers.running_in(frames) != NEVER:
         return Code.COMPILER
-    called = list(itertools.takewhile(_is_called_by_the_program, frames))
+    called = library_frames(frames)
     if any(frame.file.startswith("<frozen importlib") for frame in called):
         return Code.IMPORT
     if any(frame.owner == STARDIAL_CODE for frame in called):
@@ -124,6 +124,11 @@ def purposes_of(frames: Sequence[FrameEvent], code: Code) -> Ints:
     found[computing] = Purpose.COMPUTING
     found[states.GIL_WAIT] = Purpose.GIL
     return found
+
+
+def library_frames(frames: Sequence[FrameEvent]) -> list[FrameEvent]:
+    """Return the frames inside the user's innermost line, or inside a task that has no line."""
+    return list(itertools.takewhile(_is_called_by_the_program, frames))
 
 
 def _is_called_by_the_program(frame: FrameEvent) -> bool:

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-_FOR = ast.For, ast.AsyncFor, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
-_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+FOR_LOOPS = ast.For, ast.AsyncFor, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp
+FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
 _TAKES_AN_ITEM = {"get", "get_nowait", "pop", "popleft", "next"}
 _KEEPS_AN_ITEM = {"append", "appendleft", "extend", "add", "insert", "setdefault", "update", "put"}
 
@@ -38,7 +38,7 @@ class Statements:
     """
 
     def __init__(self, sources: Mapping[str, str]) -> None:
-        self._sources = sources
+        self.sources = sources
         self._trees: dict[str, ast.AST] = {}
         # A profile has many stacks for each line.
         self._in_function = functools.cache(self._find_in_function)
@@ -50,7 +50,7 @@ class Statements:
         return [
             Loop(_block(file, node), isinstance(node, ast.While), _calls(node))
             for node in self._in_function(file, line)
-            if isinstance(node, (ast.While, *_FOR))
+            if isinstance(node, (ast.While, *FOR_LOOPS))
         ]
 
     def _locks_held_at(self, file: str, line: int) -> set[str]:
@@ -74,26 +74,29 @@ class Statements:
             {
                 node.lineno
                 for node in _own_nodes(self._in_function(file, line)[0])
-                if (isinstance(node, ast.Call) and _name_of(node) in _KEEPS_AN_ITEM)
+                if (isinstance(node, ast.Call) and name_of(node.func) in _KEEPS_AN_ITEM)
                 or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
             }
         )
 
+    def is_in_a_coroutine(self, file: str, line: int) -> bool:
+        return isinstance(self._in_function(file, line)[0], ast.AsyncFunctionDef)
+
     def text(self, file: str, line: int) -> str:
-        return self._sources[file].split("\n")[line - 1].strip()
+        return self.sources[file].split("\n")[line - 1].strip()
 
     def _find_in_function(self, file: str, line: int) -> list[ast.AST]:
         """Return the line's function or module, and then the nodes in it that cover the line."""
-        path = [self._tree(file)]
+        path = [self.tree(file)]
         while inner := next((n for n in _children(path[-1]) if _covers(n, line)), None):
-            path = [inner] if isinstance(inner, _FUNCTIONS) else [*path, inner]
+            path = [inner] if isinstance(inner, FUNCTIONS) else [*path, inner]
         return path
 
-    def _tree(self, file: str) -> ast.AST:
+    def tree(self, file: str) -> ast.AST:
         if file not in self._trees:
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    self._trees[file] = ast.parse(self._sources.get(file, ""))
+                    self._trees[file] = ast.parse(self.sources.get(file, ""))
             except (SyntaxError, ValueError, RecursionError, MemoryError):
                 self._trees[file] = ast.Module([], [])
         return self._trees[file]
@@ -108,7 +111,7 @@ def _children(node: ast.AST) -> Iterator[ast.AST]:
 def _own_nodes(function: ast.AST) -> Iterator[ast.AST]:
     pending = list(ast.iter_child_nodes(function))
     while pending:
-        if not isinstance(node := pending.pop(), _FUNCTIONS):
+        if not isinstance(node := pending.pop(), FUNCTIONS):
             pending += ast.iter_child_nodes(node)
             yield node
 
@@ -140,9 +143,10 @@ def _lock_name(node: ast.expr) -> str:
     return node.attr if isinstance(node, ast.Attribute) else ast.unparse(node)
 
 
-def _name_of(call: ast.Call) -> str:
-    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
+def name_of(node: ast.AST) -> str:
+    """Return the last part of a dotted name, or "" for any other expression."""
+    return str(getattr(node, "attr", None) or getattr(node, "id", ""))
 
 
 def _calls(node: ast.AST) -> frozenset[str]:
-    return frozenset(_name_of(each) for each in ast.walk(node) if isinstance(each, ast.Call))
+    return frozenset(name_of(each.func) for each in ast.walk(node) if isinstance(each, ast.Call))

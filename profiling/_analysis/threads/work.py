@@ -7,6 +7,8 @@ import numpy as np
 
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import Mask, split_by
+from stardial.profiling._analysis.gpu.compilers import is_starting_numba
+from stardial.profiling._analysis.threads.coroutines import Coroutines
 from stardial.profiling._analysis.threads.purposes import Code, Purpose, code_of, purposes_of
 from stardial.profiling._analysis.threads.statements import Loop, Statements
 from stardial.profiling._analysis.threads.task_set import TaskSet
@@ -30,6 +32,7 @@ class ThreadWork:
         self.timeline = timeline
         self.process, self.intervals = timeline.process, timeline.intervals
         self.statements = Statements(self.process.source_files)
+        self.coroutines = Coroutines(self.statements)
         self.period = 1e9 / max(1, self.process.sampled.status.rate)
         """The usual time between two samples."""
         self._runs = [run for run in runs if self.process.holds(run)]
@@ -55,6 +58,12 @@ class ThreadWork:
     @cached_property
     def collecting(self) -> Mask:
         return np.asarray(self.intervals["state"] == GARBAGE_COLLECTION)
+
+    @cached_property
+    def starting_numba(self) -> Mask:
+        """Whether each interval is in Numba's set-up, or loads code from its cache."""
+        by_stack = np.array(list(map(is_starting_numba, self.process.stacks)), bool)
+        return np.asarray(by_stack[self.intervals["stack"]])
 
     @cached_property
     def has_line(self) -> Mask:
@@ -149,10 +158,13 @@ class ThreadWork:
     @cached_property
     def on_worker(self) -> Mask:
         """Whether each interval is on a worker of a runtime or a pool, and not the main thread."""
-        ids = {thread for run in self._runs for thread in run.worker_threads}
-        found = np.array(
-            [t.native_id in ids and not t.process for t in self.timeline.threads], bool
-        )
+        found = np.zeros(len(self.timeline.threads), bool)
         for each in self.task_sets:
             found[each.threads[each.threads != NEVER]] = True
-        return self.of_threads(found) & ~self.on_main_thread
+        return (self.of_threads(found) | self.on_runtimes_worker) & ~self.on_main_thread
+
+    @cached_property
+    def on_runtimes_worker(self) -> Mask:
+        ids = {thread for run in self._runs for thread in run.worker_threads}
+        found = [t.native_id in ids and not t.process for t in self.timeline.threads]
+        return self.of_threads(np.array(found, bool))

@@ -5,6 +5,7 @@ from profiles import MS, NESTED_FIXTURE, T, chain, side_by_side, write, write_ne
 
 from stardial import profiling
 from stardial.profiling._analysis.predict import predict
+from stardial.profiling._format.events.replayed import ReplayedEvent
 from stardial.profiling._format.events.source import SourceEvent
 from stardial.profiling._format.events.step import StepEvent
 from stardial.profiling._format.events.wait import WaitEvent
@@ -191,6 +192,24 @@ def test_short_replays_are_advised_to_make_more_passes(tmp_path, period, is_shor
     first, *_ = write(tmp_path / "p", schedule, 2, events=starts_and_ends).report()["findings"]
     assert first["kind"] == "submission_bound"
     assert ("20 short replays" in first["message"]) == is_short
+
+
+def test_short_native_replays_have_one_finding_for_all_the_sleep(tmp_path):
+    """The first ten replays wait for each other, and the rest for their submission."""
+    schedule = [T("step", 0, n / 2, 1 / 4, (n - 1,) if n else (), submit=n / 2) for n in range(20)]
+    starts_and_ends = [
+        StepEvent(21 + n, "replay", None, None, *[n // 2 * MS // 2] * 3) for n in range(40)
+    ]
+    totals = [ReplayedEvent(1 + n, 4) for n in range(20)]
+    early = [task._replace(submit=0) if n < 10 else task for n, task in enumerate(schedule)]
+    report = write(tmp_path / "p", early, 2, events=[*starts_and_ends, *totals]).report()
+    (finding,) = [each for each in report["findings"] if "20 short replays" in each["message"]]
+    assert finding["kind"] == "submission_bound"
+    plain = write(tmp_path / "q", early, 2).report()["findings"]
+    costs = {each["kind"]: each["cost_ns"] for each in plain}
+    assert finding["cost_ns"] == pytest.approx(
+        costs["submission_bound"] + costs["serial_chain"], abs=2
+    )
 
 
 def test_tasks_that_are_too_small_are_not_to_be_split(tmp_path):

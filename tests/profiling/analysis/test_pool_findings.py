@@ -65,6 +65,7 @@ CHAIN = [(n + 1, n) for n in range(7)]
     [
         (pool_of([100] * 12 + [400]), "imbalance", 300, "longest tasks first"),
         (pool_of([1000, 200, 200, 200]), "imbalance", 600, "Split the long"),
+        (pool_of([400] * 5), "imbalance", 300, "No task is much longer than the others: 5 tasks"),
         (pool_of([800, 80, 80, 80], items=8), "imbalance", 539, "chunksize=1,"),
         (pool_of([800, 80, 80, 80], "joblib loky", items=8), "imbalance", 539, "batch_size=1,"),
         (pool_of([800, 80, 80, 80], items=8, longest=[730, 10, 10, 10]), "imbalance", 540, "Split"),

@@ -12,6 +12,9 @@ from stardial._cli import main
 from stardial.profiling._format.threads import STATES
 
 IMPORTING = "<frozen importlib._bootstrap>:_find_and_load"
+IN_NUMBA = "/lib/numba/core/dispatcher.py:_compile_for_args"
+STARTING_NUMBA = f"/lib/numba/core/base.py:refresh {IN_NUMBA}"
+IN_NUMBAS_CACHE = f"/lib/numba/core/caching.py:load_overload {IN_NUMBA}"
 
 
 def crunching(length, **options):
@@ -164,6 +167,37 @@ KNOWN_CAUSES = {  # the kind, a text on its line, its cost in ms, a phrase, the 
         "submission_bound", "sleep(pause)", 975, "`time.sleep(pause)`",
         submitting(Doing(45, "sleeping", "sleep(pause)")),
     ),
+    "coroutines that block": (
+        "io_bound", "client.open", 875, "to_thread(...)`, or use an asynchronous library. If 8 of",
+        {"main": [Doing(1000, "io_wait", "client.open")]},
+    ),
+    "two coroutines that sleep": (
+        "io_bound", "station", 400, "await asyncio.sleep",
+        {"main": [Doing(600, "sleeping", "station"), Doing(400, "sleeping", "agency")]},
+    ),
+    "a loop in the only coroutine": (
+        "io_bound", "copy(disk)", 875, "max_workers=8",
+        {"main": [Doing(1000, "io_wait", "copy(disk)")]},
+    ),
+    "a first call of Numba's": (
+        "compilation", "crunch", 600, "cache=True to Numba's decorator. Later runs",
+        {"main": [crunching(300, inside=STARTING_NUMBA), crunching(600, inside=IN_NUMBA)]},
+    ),
+    "XLA in a loop": (
+        "compilation", "advance", 1000, "call jax.jit once",
+        {"main": [Doing(1000, "lock_wait", "advance", "/lib/jax/_src/compiler.py:compile")]},
+    ),
+    "a library that compiles": (
+        "compilation", "crunch", 1000, "A library compiles",
+        {"main": [crunching(1000, inside=f"{IN_NUMBA} /lib/umap/layouts.py:optimize")]},
+    ),
+    "compiling beside other work": (
+        "compilation", "crunch", 500, "took 1.00 s",
+        {
+            "main": [crunching(1000, inside=IN_NUMBA)],
+            "others": [[Doing(1000, "running", "parse")]],
+        },
+    ),
     "a long task": ("imbalance", None, 300, "took 450 ms", with_a_late_task(crunching(450))),
 }  # fmt: skip
 
@@ -222,6 +256,23 @@ HEALTHY = {
         "main": [Doing(800, "running", "pyplot", IMPORTING), finishing(200)],
         "others": [[unoccupied(800), crunching(200)]] * 4,
     },
+    "a blocking call before other coroutines start": {"main": [Doing(1000, "io_wait", "log_in")]},
+    "one of two coroutines that blocks": {"main": [Doing(1000, "io_wait", "station")]},
+    "an event loop that mostly waits for requests": {
+        "main": [
+            Doing(45, "io_wait", "client.open"),
+            Doing(55, "io_wait", "asyncio.run", "/lib/selectors.py:select"),
+        ]
+        * 10
+    },
+    "an event loop that the program does not wait for": {
+        "main": [crunching(1000)],
+        "others": [[Doing(1000, "io_wait", "client.open")]],
+    },
+    "code from Numba's cache": {"main": [crunching(1000, inside=IN_NUMBAS_CACHE)]},
+    "a library that compiles as it is imported": {
+        "main": [Doing(1000, "running", "pandas", f"{IN_NUMBA} {IMPORTING}")]
+    },
     "memory that imports take": {
         "main": [Doing(9, "running", "advance", IMPORTING), Doing(1, "running", "advance")] * 100,
         "resident": [(10 * n + 5, 60 + 10 * n) for n in range(100)],
@@ -271,7 +322,7 @@ def test_a_task_that_lost_its_core_is_not_a_straggler(tmp_path):
 @pytest.mark.parametrize(("without_gil", "cost"), [(0, 900), (800, 100)])
 def test_a_compilers_wait_for_the_gil_is_not_part_of_its_cost(tmp_path, without_gil, cost):
     """One worker compiles, the other waits for the compiler, and the program goes on submitting."""
-    inside = "/lib/numba/core/dispatcher.py:_compile_for_args"
+    inside = IN_NUMBA
     compiling = [
         Doing(without_gil, "gil_wait", "crunch", inside),
         crunching(900 - without_gil, inside=inside, gil=True),
@@ -285,6 +336,21 @@ def test_a_compilers_wait_for_the_gil_is_not_part_of_its_cost(tmp_path, without_
     (finding,) = [each for each in profile.report()["findings"] if each["kind"] == "compilation"]
     assert finding["cost_ns"] == pytest.approx(cost * MS)
     assert ("For 89% of that time it was waiting" in finding["message"]) == bool(without_gil)
+
+
+@pytest.mark.parametrize(("starting", "costs"), [(300, [600]), (900, [])])
+def test_numbas_set_up_in_a_task_is_not_part_of_the_cost(tmp_path, starting, costs):
+    compiling = [
+        crunching(starting, inside=STARTING_NUMBA),
+        crunching(900 - starting, inside=IN_NUMBA),
+    ]
+    schedule = side_by_side(1, 1, length=1000, compiling=900)
+    profile = write_sampled(
+        tmp_path / "p", [finishing(1000)], [[*compiling, crunching(100)]], schedule
+    )
+    findings = profile.report()["findings"]
+    assert [each["cost_ns"] / MS for each in findings] == pytest.approx(costs)
+    assert all("leaves out 33% for Numba's set-up" in each["message"] for each in findings)
 
 
 def test_workers_that_also_wait_are_not_cut_down_to_the_cores(tmp_path):
@@ -324,8 +390,11 @@ ANYTHING = st.builds(
     st.sampled_from(STATES),
     st.sampled_from(
         [None, "pandas", "parse", "with lock", "store", "read(url)", "sleep(pause)", "recv"]
+    )
+    | st.sampled_from(["client.open", "station", "agency"]),
+    st.sampled_from(
+        [None, None, None, IMPORTING, JOINING, "/lib/queue.py:get", IN_NUMBA, STARTING_NUMBA]
     ),
-    st.sampled_from([None, None, None, IMPORTING, JOINING, "/lib/queue.py:get"]),
     st.booleans(),
 )
 

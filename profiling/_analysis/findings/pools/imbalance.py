@@ -12,6 +12,7 @@ import numpy as np
 from stardial.profiling._analysis.arrays import median
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.pools.evidence import PoolEvidence, schedule
+from stardial.profiling._analysis.findings.wording import LONGER, MORE_TASKS
 from stardial.profiling._base.text import count, duration
 from stardial.profiling._format.pools import MAX_PIECES
 from stardial.profiling._loading.run import Ints
@@ -42,9 +43,16 @@ def find(evidence: PoolEvidence) -> Iterator[Finding]:
             continue
         rows = evidence.rows_of(rounds[savings[:, column].argmax()])
         row = int(rows[evidence.own_time[rows].argmax()])
-        example = _example(evidence, rows, row, fix)
+        example, advice = _example(evidence, rows, row, fix), _advice(evidence, rows, fix)
+        times = evidence.own_time[_alike(evidence, rows, row)]
+        if fix == "split_tasks" and times.max() < LONGER * median(times):
+            example = (
+                f"No task is much longer than the others: {count(len(times), 'task')} of about "
+                f"{duration(median(times))} ran on {count(evidence.size, 'worker')}."
+            )
+            advice = MORE_TASKS
         what = f"some workers ran out of tasks while others were still busy. {example}"
-        yield evidence.finding(KIND, cost, row, rounds, what, _advice(evidence, rows, fix))
+        yield evidence.finding(KIND, cost, row, rounds, what, advice)
 
 
 def _candidates(evidence: PoolEvidence) -> Ints:
@@ -103,14 +111,18 @@ def _pieces(evidence: PoolEvidence, rows: Ints) -> list[float]:
     return [piece + overhead for piece in pieces]
 
 
+def _alike(evidence: PoolEvidence, rows: Ints, row: int) -> Ints:
+    """Return the rows to compare one with. Dask's graphs have many tasks that only pass data on."""
+    alike = rows[evidence.tasks["caller"][rows] == evidence.tasks["caller"][row]]
+    return alike if len(alike) > 1 else rows
+
+
 def _example(evidence: PoolEvidence, rows: Ints, row: int, fix: str) -> str:
     name, items = evidence.caller_of(row).name, int(evidence.tasks["items"][row])
     if evidence.is_dask and fix == "smaller_chunks":
         most = int(evidence.tasks["items"][rows].max())
         return f"Dask sent up to {most:,} tasks of '{name}' to one worker at a time."
-    if len(alike := rows[evidence.tasks["caller"][rows] == evidence.tasks["caller"][row]]) > 1:
-        rows = alike  # Dask's graphs have many tasks that only pass data on.
-    task = "task of"
+    rows, task = _alike(evidence, rows, row), "task of"
     if items > 1 and not evidence.is_dask:
         task = f"{'batch' if evidence.is_joblib else 'chunk'} of {count(items, 'call')} of"
     return (

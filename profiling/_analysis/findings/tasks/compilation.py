@@ -40,11 +40,13 @@ def _numba(evidence: TaskEvidence) -> Finding:
             f"For {without_gil:.0%} of that time it was waiting for the GIL while other work went "
             f"on, which is left out of the cost. {advice}"
         )
+    if (starting := evidence.compiler_starting) >= _WORTH_MENTIONING:
+        advice += f" The cost leaves out {starting:.0%} for Numba's set-up, which no cache saves."
     message = (
         f"Workers spent {duration(total)} in all in Numba's compiler, mostly for '{name}'. {advice}"
     )
     cost = min(evidence.average_time_in(COMPILING) + evidence.dependency_idle.compiling, total)
-    cost = max(cost, compiling[evidence.path].sum()) * (1 - without_gil)
+    cost = max(cost, compiling[evidence.path].sum()) * max(0, 1 - without_gil - starting)
     return Finding(kind=KIND, cost_ns=cost, message=message, tasks=evidence.tasks_at(compiling > 0))
 
 

@@ -27,6 +27,7 @@ from stardial.profiling._analysis.repetition import repetition
 from stardial.profiling._analysis.sleep_causes import KIND_BITS
 from stardial.profiling._analysis.task_activity import TaskActivity
 from stardial.profiling._analysis.threads.purposes import Code, Purpose
+from stardial.profiling._analysis.threads.work import ThreadWork
 from stardial.profiling._base.text import count, duration, size
 from stardial.profiling._format.codes import ON_CUDA
 from stardial.profiling._format.states import COMPILING, SLEEPING, WAITING
@@ -124,6 +125,12 @@ class TaskEvidence:
             f"Workers were idle while {count(replays, 'short replay')} began and ended, one every "
             f"{duration(self.analysis.makespan / replays)}. Give each call of replay() more passes."
         )
+
+    @cached_property
+    def path_is_replayed(self) -> bool:
+        """Whether the critical path mostly consists of native loops and CUDA graphs."""
+        spans = self.analysis.span[self.path]
+        return bool(2 * spans[self.run.is_total[self.path]].sum() > spans.sum())
 
     # From the time of single workers to wall-clock time.
 
@@ -265,16 +272,29 @@ class TaskEvidence:
 
         The thread that held the GIL had work to do anyway, so a cache would not save that time.
         """
+
+        def waiting(work: ThreadWork) -> Spans:
+            in_compiler = work.codes == Code.COMPILER
+            spans = work.spans(in_compiler & work.doing(Purpose.GIL))
+            return spans.without(work.spans(in_compiler & work.doing(Purpose.COMPUTING)))
+
+        return self._share_of_compiling(waiting)
+
+    @cached_property
+    def compiler_starting(self) -> float:
+        """The share of that time in which Numba set itself up or read its cache, as it must."""
+        return self._share_of_compiling(
+            lambda work: work.spans(work.starting_numba & ~work.doing(Purpose.GIL))
+        )
+
+    def _share_of_compiling(self, sampled: Callable[[ThreadWork], Spans]) -> float:
         if self.threads is None or not self.total_time_in(COMPILING):
             return 0.0
         work, compiling = self.threads.work, Spans.union([], [])
         for track in self.run.workers:
             compiling = compiling.joined(track.spans(COMPILING))
-        in_compiler = work.codes == Code.COMPILER
-        waiting = work.spans(in_compiler & work.doing(Purpose.GIL))
-        waiting = waiting.without(work.spans(in_compiler & work.doing(Purpose.COMPUTING)))
         on_samples_clock = compiling.shifted(self.run.offset - work.process.offset)
-        return waiting.overlap(on_samples_clock) / max(1, compiling.total)
+        return sampled(work).overlap(on_samples_clock) / max(1, compiling.total)
 
     # Small tasks.
 

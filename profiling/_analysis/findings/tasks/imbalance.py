@@ -8,12 +8,11 @@ from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import median
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.tasks.evidence import TaskEvidence
+from stardial.profiling._analysis.findings.wording import LONGER, MORE_TASKS
 from stardial.profiling._analysis.threads.task_states import unusual_delays
 from stardial.profiling._base.text import duration
 
 KIND = "imbalance"
-
-_LONGER = 1.5  # A task is called long from this many times the median.
 
 
 def find(evidence: TaskEvidence) -> Iterator[Finding]:
@@ -34,12 +33,12 @@ def _cure(evidence: TaskEvidence, row: int) -> str:
     analysis, name = evidence.analysis, evidence.run.texts[evidence.tasks["name"][row]]
     time, usual = analysis.executing[row] - analysis.held_up[row], evidence.usual_own_time[row]
     among = ""
-    if time < _LONGER * usual:
+    if time < LONGER * usual:
         usual, among = median(evidence.own_time[evidence.run.ran]), " over all codelets"
-    if time < _LONGER * usual:
+    if time < LONGER * usual:
         return (
             f"No task is much longer than the others: the longest, of '{name}', took "
-            f"{duration(time)}. Divide the work into more tasks, so that the last are shorter."
+            f"{duration(time)}. {MORE_TASKS}"
         )
     return (
         f"One task of '{name}' took {duration(time)}, against a median of {duration(usual)}{among}."

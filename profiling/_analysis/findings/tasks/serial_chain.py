@@ -13,11 +13,13 @@ KIND = "serial_chain"
 
 
 def find(evidence: TaskEvidence) -> Iterator[Finding]:
+    if evidence.short_replays and evidence.path_is_replayed:
+        return  # The workers' sleep is part of `submission_bound`.
     analysis, path = evidence.analysis, evidence.path
     length, name = analysis.span[path].sum(), evidence.top_codelet(analysis.executing, path)
-    if 2 * analysis.span[path[evidence.run.is_total[path]]].sum() > length:
+    if evidence.path_is_replayed:
         # The profile does not have the dependencies inside a native loop.
-        message = evidence.short_replays or (
+        message = (
             f"Workers were idle during a replay, mostly of '{name}', because too few of its tasks "
             "were ready at once. Cut the data into more parts, or use sd.R where a task only reads."
         )

@@ -26,6 +26,8 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
     submits = evidence.tasks["submit"]
     # Small tasks and data from other processes also delay submissions, and have their own findings.
     cost = _sleep_before_submissions(evidence) - evidence.small_task_cost - evidence.peer_wait
+    if evidence.short_replays and evidence.path_is_replayed:
+        cost = max(0, cost) + evidence.dependency_idle.chain  # Each replay waits for the last.
     if len(submits) < 2 or cost <= 0:
         return
     line = None

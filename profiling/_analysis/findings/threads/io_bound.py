@@ -1,7 +1,8 @@
 """Work that mostly waits for files, sockets or sleeps was done by too few threads.
 
 Waiting is a loss only if other work could have begun meanwhile. For a pool or a runtime, that is a
-task that was ready. For other threads, it is the next item of a loop.
+task that was ready. For other threads, it is the next item of a loop. `blocking_calls.py`
+has the rule for coroutines.
 """
 
 import math
@@ -12,7 +13,15 @@ import numpy as np
 from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import Mask, split_by
 from stardial.profiling._analysis.findings.finding import Finding
+from stardial.profiling._analysis.findings.threads import blocking_calls
 from stardial.profiling._analysis.findings.threads.evidence import MOST, ThreadEvidence, is_mostly
+from stardial.profiling._analysis.findings.threads.outside_waits import (
+    KIND,
+    MIN_SHARE_WAITING,
+    activity,
+    least_time,
+    mostly_waits,
+)
 from stardial.profiling._analysis.findings.wording import mostly_at
 from stardial.profiling._analysis.threads.purposes import Code, Purpose
 from stardial.profiling._analysis.threads.statements import Block
@@ -24,14 +33,10 @@ from stardial.profiling._format.threads import LOCK_WAIT
 from stardial.profiling._loading.arrays import Ints
 from stardial.profiling._loading.pools import Pool
 
-KIND = "io_bound"
-
 # How many a server or a disk can serve at once is not known, so the advice is a moderate step.
 _GROWTH = 4
 _LEAST_ADVISED = 8
 _CHOSEN_FOR_WAITS = 16  # This many workers, if they outnumber the cores, are a deliberate limit.
-_MIN_SHARE_WAITING = 0.4
-_MAX_SHARE_IDLE = 0.2
 _SAVING = "If what they wait for can serve that many at once, that would save about"
 
 
@@ -43,7 +48,12 @@ def find(evidence: ThreadEvidence) -> Iterator[Finding]:
     for tasks in work.task_sets:
         if tasks.running.total >= evidence.min_cost:
             yield from _in_tasks(evidence, tasks, waiting)
-    for loop, in_loop in _loops(evidence, waiting & ~work.on_worker & (work.time_in_tasks == 0)):
+    outside_tasks = waiting & ~work.on_worker & (work.time_in_tasks == 0)
+    in_coroutines = outside_tasks & blocking_calls.in_concurrent_coroutine(work)
+    for finding in blocking_calls.find(evidence, in_coroutines):
+        yield finding
+        outside_tasks &= ~in_coroutines
+    for loop, in_loop in _loops(evidence, outside_tasks):
         yield from _in_a_loop(evidence, loop, waiting & in_loop, in_loop)
 
 
@@ -51,7 +61,7 @@ def _in_tasks(evidence: ThreadEvidence, tasks: TaskSet, waiting: Mask) -> Iterat
     work, span = evidence.work, tasks.end - tasks.start
     waits = np.zeros(len(waiting), np.int64)
     waits[tasks.intervals] = tasks.time_in_intervals * waiting[tasks.intervals]
-    if waits.sum() < _MIN_SHARE_WAITING * span.sum():
+    if waits.sum() < MIN_SHARE_WAITING * span.sum():
         return
     # A round is a stretch in which some task was always ready or running, once the workers were up.
     ready = tasks.ready.clip(min=tasks.start.min())
@@ -64,7 +74,7 @@ def _in_tasks(evidence: ThreadEvidence, tasks: TaskSet, waiting: Mask) -> Iterat
     needed = _time_with(workers, tasks, rounds, round_of_task)
     queued = Spans.union(tasks.ready, tasks.start).shared_with(tasks.running)
     cost = min(
-        rounds.total - max(needed, _least_time(evidence, rounds)),
+        rounds.total - max(needed, least_time(evidence, rounds)),
         queued.without(work.spans(work.on_main_thread & evidence.computing)).total,
     )
     if cost < evidence.min_cost:
@@ -72,7 +82,7 @@ def _in_tasks(evidence: ThreadEvidence, tasks: TaskSet, waiting: Mask) -> Iterat
     line = evidence.line_of(waits)
     text = (
         f"Tasks of '{evidence.codelet_of(waits > 0)}' spent {share(waits.sum(), span.sum())} of "
-        f"their time {_activity(evidence, waits)}{mostly_at(line)} "
+        f"their time {activity(evidence, waits)}{mostly_at(line)} "
         "Other tasks were ready meanwhile, but there "
         f"{'was' if tasks.workers == 1 else 'were'} only {count(tasks.workers, 'worker')}. A "
         f"worker that waits needs no core, so use more of them: {_setting(tasks)}={workers}."
@@ -136,8 +146,7 @@ def _in_a_loop(
     extent = Spans(work.spans(waiting).starts[:1], work.spans(waiting).ends[-1:])
     spans = spans.shared_with(extent)
     whole = work.time_in(spans, in_loop)
-    idle = whole[work.doing(Purpose.REQUESTS, Purpose.RESULTS)].sum()
-    if waits.sum() < _MIN_SHARE_WAITING * whole.sum() or idle > _MAX_SHARE_IDLE * whole.sum():
+    if not mostly_waits(evidence, waits, whole):
         return
     if _holds_the_program_up(evidence, spans, waits, in_loop) < MOST * spans.total:
         return
@@ -145,7 +154,7 @@ def _in_a_loop(
     if threads == 1 and _sleeps_in_its_body(evidence, loop, waits):
         return
     advised = _advised(evidence, threads, waits, spans)
-    cost = spans.total - max(spans.total * threads / advised, _least_time(evidence, spans))
+    cost = spans.total - max(spans.total * threads / advised, least_time(evidence, spans))
     if cost < evidence.min_cost:
         return
     line = evidence.line_of(waits)
@@ -157,7 +166,7 @@ def _in_a_loop(
     )
     text = (
         f"{count(threads, 'thread')} spent {share(waits.sum(), whole.sum())} of the loop at line "
-        f"{loop.first} {_activity(evidence, waits)}{mostly_at(line)} The loop "
+        f"{loop.first} {activity(evidence, waits)}{mostly_at(line)} The loop "
         f"took {evidence.of_the_run(spans.total)}. {advice}"
     )
     yield evidence.finding(KIND, cost, line, spans, text, _SAVING)
@@ -200,28 +209,8 @@ def _advised(evidence: ThreadEvidence, workers: int, waits: Ints, spans: Spans) 
     """Return how many workers to use. More than would fill the cores, or the GIL, do not help."""
     if workers >= _CHOSEN_FOR_WAITS and workers > evidence.cores:
         return workers
-    useful = workers * spans.total / max(1, _least_time(evidence, spans))
+    useful = workers * spans.total / max(1, least_time(evidence, spans))
     advised = min(max(_GROWTH * workers, _LEAST_ADVISED), math.ceil(useful))
     if is_mostly(waits, evidence.work.codes == Code.SUBPROCESS):
         advised = min(advised, evidence.cores)  # Other programs may need a core each.
     return max(workers, advised)
-
-
-def _least_time(evidence: ThreadEvidence, spans: Spans) -> float:
-    """Return the time that the computing in these spans would take with any number of threads."""
-    work = evidence.work
-    with_gil = work.by_thread(work.time_in(spans, evidence.holding_gil))
-    by_process = np.bincount([thread.process for thread in work.timeline.threads], with_gil)
-    # If the work is in child processes, each new worker brings a GIL of its own.
-    uses_processes = len(by_process) > 1 and by_process[1:].max() > by_process[0]
-    under_the_gil = 0 if uses_processes else by_process[0]
-    under_a_lock = work.spans(work.holding_a_lock).overlap(spans)
-    return max(evidence.time_on_all_cores(spans), under_the_gil, under_a_lock)
-
-
-def _activity(evidence: ThreadEvidence, waits: Ints) -> str:
-    if is_mostly(waits, evidence.work.doing(Purpose.SLEEP)):
-        return "asleep"
-    if is_mostly(waits, evidence.work.codes == Code.SUBPROCESS):
-        return "waiting for other programs"
-    return "waiting for files or sockets"

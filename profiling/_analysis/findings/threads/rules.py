@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.threads import (
+    compilation,
     garbage_collection,
     gil_bound,
     io_bound,
@@ -19,6 +20,7 @@ _RULES = (
     lock_contention.find,
     gil_bound.find,
     garbage_collection.find,
+    compilation.find,
     memory_growth.find,
 )
 
