@@ -55,6 +55,23 @@ def slices(count, tasks=20_000):
         return (time.perf_counter() - start) / tasks * 1e6
 
 
+def kept_slices(count, tasks=20_000):
+    """Do the same, but make each slice only once."""
+    with sd.Runtime(ncpu=2, ncuda=0, profiling=True) as rt:
+        u, v = (rt.register(np.zeros(4 * count + 2)) for _ in range(2))
+        start = time.perf_counter()
+        steps = [
+            [(a[i - 1 : i + 5], b[i : i + 4]) for i in range(1, 4 * count, 4)]
+            for a, b in ((u, v), (v, u))
+        ]
+        with u.acquire():
+            for step in range(tasks // count):
+                for pair in steps[step % 2]:
+                    rt.submit(touch, *pair)
+        rt.wait_all()
+        return (time.perf_counter() - start) / tasks * 1e6
+
+
 @functools.cache
 def adding_up():
     @numba.njit(nogil=True)
@@ -200,6 +217,8 @@ def targets(rounds):
 
     found = interleave({count: partial(slices, count) for count in (10_000, 1000)}, rounds)
     yield Target("A task on one of 10,000 slices", "of 1,000", 1.5, *found.values(), "us")
+    found = interleave({each: partial(each, 1000) for each in (kept_slices, slices)}, rounds)
+    yield Target("A task on slices that are kept", "made each time", 1, *found.values(), "us")
 
     workers = min(8, machine.core_count())
     found = interleave({count: partial(reduction, count) for count in (workers, 1)}, rounds)

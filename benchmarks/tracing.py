@@ -1,11 +1,14 @@
 """Measures what a trace adds to the time of an empty task, and how it scales to a million tasks.
 
 `run.py tracing` gives the time, which runs until the runtime has shut down and so includes writing
-the last batch. This script itself gives the memory, the file's size and the time for a report.
+the last batch. This script itself gives the memory, the file's size, and the times for a report and
+for a query in SQL.
 """
 
 import argparse
+import contextlib
 import os
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -57,8 +60,15 @@ def measured(*arguments):
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
+def query_seconds(path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        start = time.perf_counter()
+        database.execute("SELECT name, sum(end_ns - start_ns) FROM tasks GROUP BY name").fetchall()
+        return time.perf_counter() - start
+
+
 def scale(folder):
-    print("     tasks  program MiB  bytes/task  report s   MiB  page s   MiB  file MiB")
+    print("     tasks  program MiB  bytes/task  report s   MiB  page s   MiB  file MiB  SQL s")
     for tasks in (100_000, 1_000_000):
         path, page = folder / f"{tasks}.stardial", folder / f"{tasks}.html"
         path.unlink(missing_ok=True)
@@ -68,7 +78,9 @@ def scale(folder):
         print(
             f"{tasks:10,}{program:13.0f}{path.stat().st_size / tasks:12.0f}{report[0]:10.1f}"
             f"{report[1]:6.0f}{export[0]:8.1f}{export[1]:6.0f}{page.stat().st_size / 2**20:10.1f}"
+            f"{query_seconds(path):7.1f}"
         )
+    print(f"SQLite {sqlite3.sqlite_version}")
 
 
 def main():
