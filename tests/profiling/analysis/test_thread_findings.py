@@ -79,6 +79,8 @@ def with_a_late_task(*last):
 
 GIL_BOUND = tasks_in_turn([crunching(25, gil=True)], Doing(25, "gil_wait", "crunch"), 25)
 LOCKED = tasks_in_turn([Doing(25, "running", "store")], Doing(25, "lock_wait", "with lock"), 25)
+IN_STRPTIME = "/lib/_strptime.py:_strptime"
+PARSING_A_DATE = Doing(25, "running", "crunch", f"/lib/re.py:match {IN_STRPTIME}", gil=True)
 AT_A_SEMAPHORE = Doing(25, "lock_wait", "with lock", "/lib/threading.py:acquire")
 DOWNLOADING = with_tasks([crunching(25), Doing(75, "io_wait", "download")])
 SIMULATING = [Doing(9, "running", "advance"), Doing(1, "running", "history")] * 100
@@ -130,6 +132,10 @@ KNOWN_CAUSES = {  # the kind, a text on its line, its cost in ms, a phrase, the 
         ),
     ),
     "the GIL": ("gil_bound", "crunch", 750, "4 threads waited 3.00 s", GIL_BOUND),
+    "a library's own lock": (
+        "gil_bound", "crunch", 750, "or a library's own lock",
+        tasks_in_turn([PARSING_A_DATE], Doing(25, "lock_wait", "crunch", IN_STRPTIME), 25),
+    ),
     "new objects": (
         "garbage_collection", "advance", 600, "gc.set_threshold",
         collecting("advance"),
@@ -243,6 +249,20 @@ HEALTHY = {
     "a semaphore for several": {
         "main": [finishing(1000)],
         "others": 3 * in_turn(2, 20, [Doing(25, "io_wait", "store")], AT_A_SEMAPHORE),
+    },
+    "threads that wait in a library for its replies": {
+        "main": [finishing(1000)],
+        "others": in_turn(
+            4, 10, [crunching(25, gil=True)], Doing(25, "lock_wait", "crunch", "/lib/rpc.py:call")
+        ),
+    },
+    "a library that computes without the GIL and seldom waits": {
+        "main": [finishing(1000)],
+        "others": [
+            [PARSING_A_DATE] * 40,
+            [crunching(1000)],
+            [crunching(940, inside=IN_STRPTIME), Doing(60, "lock_wait", "crunch", IN_STRPTIME)],
+        ],
     },
     "a thread that finishes last": {
         "main": [finishing(1000)],
@@ -393,7 +413,17 @@ ANYTHING = st.builds(
     )
     | st.sampled_from(["client.open", "station", "agency"]),
     st.sampled_from(
-        [None, None, None, IMPORTING, JOINING, "/lib/queue.py:get", IN_NUMBA, STARTING_NUMBA]
+        [
+            None,
+            None,
+            None,
+            IMPORTING,
+            JOINING,
+            "/lib/queue.py:get",
+            IN_NUMBA,
+            STARTING_NUMBA,
+            IN_STRPTIME,
+        ]
     ),
     st.booleans(),
 )

@@ -54,9 +54,11 @@ class ThreadEvidence:
         starts, ends = self.process.operations["start"], self.process.operations["end"]
         return Spans.union(starts[:1], np.sort(ends)[-1:])
 
-    def time_on_all_cores(self, spans: Spans) -> float:
+    def time_on_all_cores(self, spans: Spans, without: Mask | None = None) -> float:
         """Return how long the computing in these spans would take if it filled every core."""
         on_core = self.computing & (self.work.intervals["state"] != RUNNABLE) | self.holding_gil
+        if without is not None:
+            on_core &= ~without
         return float(self.work.time_in(spans, on_core).sum() / self.cores)
 
     def line_of(self, times: Ints, shared: Collection[tuple[str, str]] = ()) -> SourceLine | None:
