@@ -30,6 +30,11 @@ class Spans(NamedTuple):
     def total(self) -> int:
         return int((self.ends - self.starts).sum())
 
+    @property
+    def extent(self) -> "Spans":
+        """The one span from the first start to the last end, or none if these are empty."""
+        return Spans(self.starts[:1], self.ends[-1:])
+
     def joined(self, other: "Spans") -> "Spans":
         return Spans.union(np.r_[self.starts, other.starts], np.r_[self.ends, other.ends])
 

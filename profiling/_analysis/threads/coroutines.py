@@ -48,20 +48,21 @@ def _starts_in(tree: ast.AST) -> Iterator[tuple[str, float]]:
     while pending:
         node, times = pending.pop()
         called = name_of(node.func) if isinstance(node, ast.Call) else ""
+        waits = isinstance(node, ast.Await) or called in _RUNS_TO_THE_END
         if isinstance(node, ast.Name | ast.Attribute):
             yield name_of(node), times
         if isinstance(node, (ast.While, *FOR_LOOPS)) or called == "map":
             times = math.inf
-        elif isinstance(node, (ast.Await, *FUNCTIONS)) or called in _RUNS_TO_THE_END:
+        elif waits or isinstance(node, FUNCTIONS):
             times = 1
-        pending += [(child, times) for child in _not_waited_for(node, called)]
+        children = _not_waited_for(node) if waits else ast.iter_child_nodes(node)
+        pending += [(child, times) for child in children]
 
 
-def _not_waited_for(node: ast.AST, called: str) -> Iterator[ast.AST]:
-    """Yield a node's children, but only the arguments of a call that the node waits for."""
-    waits = isinstance(node, ast.Await) or called in _RUNS_TO_THE_END
+def _not_waited_for(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield the children of a node that waits, but only the arguments of a call among them."""
     for child in ast.iter_child_nodes(node):
-        if waits and isinstance(child, ast.Call):
+        if isinstance(child, ast.Call):
             yield from (*child.args, *child.keywords)
         else:
             yield child

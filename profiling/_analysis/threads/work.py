@@ -100,14 +100,22 @@ class ThreadWork:
             inside[stack] = any(locks & statements.locks_held_at(f.file, f.line) for f in frames)
         return np.asarray(inside[stacks])
 
-    def in_loop(self, where: Mask, test: Callable[[Loop], bool]) -> Mask:
-        """Narrow `where` to the intervals whose innermost loop of the user's passes the test."""
+    def with_stack(self, where: Mask, test: Callable[[int], bool]) -> Mask:
+        """Narrow `where` to the intervals whose stack passes the test. Each is tested once."""
         stacks, passes = self.intervals["stack"], np.zeros(len(self.process.stacks), bool)
         for stack in np.unique(stacks[where]).tolist():
+            passes[stack] = test(stack)
+        return np.asarray(where & passes[stacks])
+
+    def in_loop(self, where: Mask, test: Callable[[Loop], bool]) -> Mask:
+        """Narrow `where` to the intervals whose innermost loop of the user's passes the test."""
+
+        def passes(stack: int) -> bool:
             around = (self.statements.loops_around(f.file, f.line) for f in self.user_frames(stack))
             loops = next(filter(None, around), None)
-            passes[stack] = loops is not None and test(loops[-1])
-        return np.asarray(where & passes[stacks])
+            return loops is not None and test(loops[-1])
+
+        return self.with_stack(where, passes)
 
     def user_frames(self, stack: int) -> list[FrameEvent]:
         """Return the user's own frames of a stack, the innermost first."""

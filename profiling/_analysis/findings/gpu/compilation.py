@@ -7,7 +7,7 @@ import numpy as np
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.gpu.evidence import REPEATED, GpuEvidence, heaviest
 from stardial.profiling._analysis.findings.wording import place, quote
-from stardial.profiling._analysis.gpu.compilers import COMPILERS, NUMBA
+from stardial.profiling._analysis.gpu.compilers import COMPILERS, NUMBA, WARM_UP
 from stardial.profiling._analysis.gpu.idle import COMPILING
 from stardial.profiling._base.text import count, duration
 from stardial.profiling._format.event_kind import NEVER
@@ -76,7 +76,7 @@ def _start_up(evidence: GpuEvidence, rows: Ints, compilers: Ints) -> Finding:
     text = (
         f"First calls spent {duration(durations.sum())} on {what}. The costliest is "
         f"{place(source)}, with {duration(durations[lines == top].sum())}{quote(source)} This "
-        f"happens once in a process. {advice or 'Run it once before the part that you time.'}"
+        f"happens once in a process. {advice or WARM_UP}"
     )
     return evidence.finding(
         KIND,

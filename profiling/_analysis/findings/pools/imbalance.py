@@ -43,14 +43,7 @@ def find(evidence: PoolEvidence) -> Iterator[Finding]:
             continue
         rows = evidence.rows_of(rounds[savings[:, column].argmax()])
         row = int(rows[evidence.own_time[rows].argmax()])
-        example, advice = _example(evidence, rows, row, fix), _advice(evidence, rows, fix)
-        times = evidence.own_time[_alike(evidence, rows, row)]
-        if fix == "split_tasks" and times.max() < LONGER * median(times):
-            example = (
-                f"No task is much longer than the others: {count(len(times), 'task')} of about "
-                f"{duration(median(times))} ran on {count(evidence.size, 'worker')}."
-            )
-            advice = MORE_TASKS
+        example, advice = _explain(evidence, rows, row, fix)
         what = f"some workers ran out of tasks while others were still busy. {example}"
         yield evidence.finding(KIND, cost, row, rounds, what, advice)
 
@@ -111,25 +104,28 @@ def _pieces(evidence: PoolEvidence, rows: Ints) -> list[float]:
     return [piece + overhead for piece in pieces]
 
 
-def _alike(evidence: PoolEvidence, rows: Ints, row: int) -> Ints:
-    """Return the rows to compare one with. Dask's graphs have many tasks that only pass data on."""
-    alike = rows[evidence.tasks["caller"][rows] == evidence.tasks["caller"][row]]
-    return alike if len(alike) > 1 else rows
-
-
-def _example(evidence: PoolEvidence, rows: Ints, row: int, fix: str) -> str:
+def _explain(evidence: PoolEvidence, rows: Ints, row: int, fix: str) -> tuple[str, str]:
+    """Return an example and advice, given one round and its longest task."""
     name, items = evidence.caller_of(row).name, int(evidence.tasks["items"][row])
+    # Compare it with its own kind, since Dask's graphs have many tasks that only pass data on.
+    alike = rows[evidence.tasks["caller"][rows] == evidence.tasks["caller"][row]]
+    times = evidence.own_time[alike if len(alike) > 1 else rows]
+    usual, tasks, workers = median(times), count(len(times), "task"), count(evidence.size, "worker")
+    if fix == "split_tasks" and evidence.own_time[row] < LONGER * usual:
+        example = f"{tasks} of about {duration(usual)} ran on {workers}."
+        return f"No task is much longer than the others: {example}", MORE_TASKS
+    advice = _advice(evidence, rows, fix)
     if evidence.is_dask and fix == "smaller_chunks":
         most = int(evidence.tasks["items"][rows].max())
-        return f"Dask sent up to {most:,} tasks of '{name}' to one worker at a time."
-    rows, task = _alike(evidence, rows, row), "task of"
+        return f"Dask sent up to {most:,} tasks of '{name}' to one worker at a time.", advice
+    task = "task of"
     if items > 1 and not evidence.is_dask:
         task = f"{'batch' if evidence.is_joblib else 'chunk'} of {count(items, 'call')} of"
-    return (
+    example = (
         f"One {task} '{name}' took {duration(evidence.own_time[row])}, against a median of "
-        f"{duration(median(evidence.own_time[rows]))} over {count(len(rows), 'task')} on "
-        f"{count(evidence.size, 'worker')}."
+        f"{duration(usual)} over {tasks} on {workers}."
     )
+    return example, advice
 
 
 def _advice(evidence: PoolEvidence, rows: Ints, fix: str) -> str:

@@ -7,9 +7,6 @@ therefore read from the places at which the program's source starts them.
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
-from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.arrays import Mask
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.threads.evidence import MOST, ThreadEvidence, is_mostly
@@ -26,13 +23,14 @@ from stardial.profiling._base.text import share
 from stardial.profiling._loading.arrays import Ints
 
 
-def in_concurrent_coroutine(work: ThreadWork) -> Mask:
-    """Return the waits in a coroutine that the program starts without waiting for it."""
-    stacks, found = work.intervals["stack"], np.zeros(len(work.process.stacks), bool)
-    for stack in np.unique(stacks[work.doing(Purpose.IO, Purpose.SLEEP)]).tolist():
+def in_concurrent_coroutine(work: ThreadWork, where: Mask) -> Mask:
+    """Narrow `where` to the coroutines that the program starts without waiting for them."""
+
+    def is_concurrent(stack: int) -> bool:
         name = work.coroutines.outermost(work.user_frames(stack))
-        found[stack] = bool(name and work.coroutines.times_started(name))
-    return np.asarray(found[stacks])
+        return bool(name and work.coroutines.times_started(name))
+
+    return work.with_stack(where, is_concurrent)
 
 
 def find(evidence: ThreadEvidence, waiting: Mask) -> Iterator[Finding]:
@@ -40,8 +38,8 @@ def find(evidence: ThreadEvidence, waiting: Mask) -> Iterator[Finding]:
     if not work.timeline.durations[waiting].any():
         return
     on_loop = work.intervals["thread"] == work.by_thread(work.timeline.durations * waiting).argmax()
-    waits, spans = work.timeline.durations * (waiting & on_loop), work.spans(waiting & on_loop)
-    extent = Spans(spans.starts[:1], spans.ends[-1:])
+    waiting = waiting & on_loop
+    waits, extent = work.timeline.durations * waiting, work.spans(waiting).extent
     awaited = work.spans(work.on_main_thread & (on_loop | work.doing(Purpose.RESULTS)))
     if not mostly_waits(evidence, waits, work.time_in(extent, on_loop)):
         return

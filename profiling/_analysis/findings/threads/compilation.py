@@ -14,6 +14,7 @@ from stardial.profiling._analysis.findings.threads.evidence import ThreadEvidenc
 from stardial.profiling._analysis.findings.wording import mostly_at
 from stardial.profiling._analysis.gpu.compilers import COMPILERS, NUMBA, WARM_UP, running_in
 from stardial.profiling._analysis.threads.purposes import Code, Purpose, library_frames
+from stardial.profiling._analysis.threads.work import ThreadWork
 from stardial.profiling._base.text import duration
 from stardial.profiling._format.activity import STARDIAL_CODE
 from stardial.profiling._format.event_kind import NEVER
@@ -69,7 +70,7 @@ def _advice(evidence: ThreadEvidence, compiler: int, times: Ints) -> tuple[str, 
     advice covers both one compilation and many.
     """
     work, again = evidence.work, ""
-    if compiler == NUMBA and not is_mostly(times, _calls_numba_directly(evidence)):
+    if compiler == NUMBA and not is_mostly(times, _calls_numba_directly(work, times > 0)):
         return f"A library compiles its own functions there. {WARM_UP}", "That would save up to"
     if is_mostly(times, work.in_loop(times > 0, lambda _: True)):
         cure = COMPILERS[compiler].repeatedly
@@ -79,7 +80,9 @@ def _advice(evidence: ThreadEvidence, compiler: int, times: Ints) -> tuple[str, 
     return f"{WARM_UP}{again}", "That would save up to"
 
 
-def _calls_numba_directly(evidence: ThreadEvidence) -> Mask:
-    entries = (library_frames(frames)[-1:] for frames in evidence.process.stacks)
-    is_direct = [any("/numba/" in frame.file for frame in entry) for entry in entries]
-    return np.asarray(np.array(is_direct)[evidence.work.intervals["stack"]])
+def _calls_numba_directly(work: ThreadWork, where: Mask) -> Mask:
+    def is_direct(stack: int) -> bool:
+        called = library_frames(work.process.stacks[stack])
+        return bool(called) and "/numba/" in called[-1].file
+
+    return work.with_stack(where, is_direct)

@@ -80,11 +80,17 @@ def _queueing_in_libraries(evidence: ThreadEvidence) -> Mask:
         contended, blocked = work.spans(queueing), work.spans(on_line & waits).total
         if blocked < max(evidence.min_cost, _MIN_SHARE_BLOCKED * contended.total):
             continue
-        inside = [any((f.file, f.function) == function for f in s) for s in work.process.stacks]
-        held = work.time_in(contended, evidence.holding_gil & np.array(inside)[stacks])
+        held = work.time_in(contended, _holding_the_gil_in(evidence, function))
         if held.sum() >= _MIN_SHARE_IN_THE_LIBRARY * contended.total:
             found |= queueing
     return found
+
+
+def _holding_the_gil_in(evidence: ThreadEvidence, function: tuple[str, str]) -> Mask:
+    def is_inside(stack: int) -> bool:
+        return any((f.file, f.function) == function for f in evidence.process.stacks[stack])
+
+    return evidence.work.with_stack(evidence.holding_gil, is_inside)
 
 
 def _saving(evidence: ThreadEvidence, waiting: Mask, contended: Spans) -> float:

@@ -49,7 +49,7 @@ def find(evidence: ThreadEvidence) -> Iterator[Finding]:
         if tasks.running.total >= evidence.min_cost:
             yield from _in_tasks(evidence, tasks, waiting)
     outside_tasks = waiting & ~work.on_worker & (work.time_in_tasks == 0)
-    in_coroutines = outside_tasks & blocking_calls.in_concurrent_coroutine(work)
+    in_coroutines = blocking_calls.in_concurrent_coroutine(work, outside_tasks)
     for finding in blocking_calls.find(evidence, in_coroutines):
         yield finding
         outside_tasks &= ~in_coroutines
@@ -143,8 +143,7 @@ def _in_a_loop(
     work, durations = evidence.work, evidence.work.timeline.durations
     waits, spans = durations * waiting, work.spans(in_loop)
     # A thread that has run out of items is idle from then on, which does not make it a service.
-    extent = Spans(work.spans(waiting).starts[:1], work.spans(waiting).ends[-1:])
-    spans = spans.shared_with(extent)
+    spans = spans.shared_with(work.spans(waiting).extent)
     whole = work.time_in(spans, in_loop)
     if not mostly_waits(evidence, waits, whole):
         return

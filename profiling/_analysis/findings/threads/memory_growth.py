@@ -43,7 +43,7 @@ def find(evidence: ThreadEvidence) -> Iterator[Finding]:
     starting = work.spans(np.isin(work.codes, (Code.IMPORT, Code.COMPILER)))
     in_program = (work.has_line & ~work.doing(Purpose.RESULTS)) | (work.time_in_tasks > 0)
     spans = work.spans(in_program & (work.codes != Code.COORDINATION))
-    spans = Spans(spans.starts[:1], spans.ends[-1:]).without(starting)
+    spans = spans.extent.without(starting)
     steps = _own_steps(evidence, starting)
     if spans.total < _MIN_NS or not len(steps.times):
         return

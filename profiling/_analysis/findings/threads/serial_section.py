@@ -64,7 +64,7 @@ def sections(evidence: ThreadEvidence) -> Iterator[Section]:
         if _is_divided_already(evidence, rows, time):
             continue
         spans = work.spans(rows).shared_with(alone)
-        extent = Spans(spans.starts[:1], spans.ends[-1:])
+        extent = spans.extent
         idle = extent.without(busy).without(_tasks_running(evidence))
         if idle.total <= _MAX_SHARE_IDLE * extent.total:
             yield Section(times * (statements == statement), spans, is_import)
