@@ -334,7 +334,7 @@ class FakeDevice:
             self._check()
         return self.wait(event) if wait or event.passed.is_set() else None
 
-    def span(self, start, end, passed):
+    def span(self, start, end):
         return self.wait(start), self.wait(end)
 
     def wait(self, event):

@@ -226,11 +226,8 @@ class Device(DeviceQueue, Protocol):
         Without `wait`, it returns `None` for a pending event, which must then be passed again.
         """
 
-    def span(self, start: Event, end: Event, passed: bool) -> Interval:
-        """Return the host times at which two events of one stream completed.
-
-        It waits for `end`, unless `passed` says that it is known to be complete.
-        """
+    def span(self, start: Event, end: Event) -> Interval:
+        """Wait for two events of one stream, and return the host times at which they completed."""
 
     def new_recorder(self) -> Any:
         """Return a `Recorder`, as _graphs.py defines it."""

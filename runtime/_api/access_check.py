@@ -124,4 +124,4 @@ def _upload(memory: DeviceMemory, data: TrackedData, contents: Sequence[Array]) 
     for (block, buffer), array in zip(_blocks(memory, data), contents, strict=True):
         if buffer.nbytes:
             upload = memory.device.upload(block, array, buffer.order)
-            memory.device.span(upload.start, upload.end, False)
+            memory.device.span(upload.start, upload.end)

@@ -107,7 +107,7 @@ class _JaxBody:
         gpu = self._gpus.get(id(current.stream))
         if gpu is None:
             return self._jax.devices("cpu")[0]
-        gpu.span(gpu.record_event(), gpu.record_event(), False)  # waits for the uploads
+        gpu.span(gpu.record_event(), gpu.record_event())  # waits for the uploads
         return gpu.jax_device()
 
     def _load(self, view: Any) -> Any:

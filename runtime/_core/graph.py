@@ -509,6 +509,8 @@ class Graph:
                 if job.blockers > blockers:
                     return True
             if special is not None:
+                if special.results:
+                    self._scheduler.shapes_known(job)
                 self._start_special(job, special)
             pass_results(job)
         job.state = READY
@@ -535,8 +537,6 @@ class Graph:
     def _start_special(self, job: Job, special: Special, taken_by: int = 0) -> None:
         if special.fold is not None:
             self.folds.place(job, special.fold[0], special.fold[2], taken_by)
-        elif special.results:
-            self._scheduler.shapes_known(job)
         if special.results or reads_dropped_temporary(job):
             job.rank |= 1
 

@@ -212,14 +212,7 @@ class Store:
             mode = access.RW
         acquire = Acquire(data.name, dict.fromkeys(parts, mode), threading.get_ident())
         try:
-            self._wait_for_access(acquire, timeout)
-            with self._graph.lock:
-                failure = next(filter(None, map(slices.failure_of, parts)), None)
-            if mode.reads and failure is not None:
-                raise failure.dependency_error("acquire", f"handle {data.name!r}")
-            with reentrancy_guard():
-                for part in parts:
-                    coherence.begin_host_access(part, mode)
+            self._begin_acquire(acquire, parts, mode, timeout)
             view = data.interface.new_host_view(writeable=mode.writes)
             yield view
             if mode.writes:
@@ -232,16 +225,10 @@ class Store:
 
     def get(self, data: TrackedData) -> Any:
         """Return a copy of the data on the host. It is quicker than an `acquire` block."""
-        lock = self._graph.locked()
+        self._graph.locked()  # refuses a call from inside another
         acquire = Acquire(data.name, {data: access.R}, threading.get_ident())
         try:
-            self._wait_for_access(acquire, None)
-            with lock:
-                failure = slices.failure_of(data)
-            if failure is not None:
-                raise failure.dependency_error("acquire", f"handle {data.name!r}")
-            with reentrancy_guard():
-                coherence.begin_host_access(data, access.R)
+            self._begin_acquire(acquire, [data], access.R, None)
             copy = data.interface.copy_of_host()
             self._dispatcher.release_step(acquire)
             return copy
@@ -357,6 +344,19 @@ class Store:
                 data.check_usable()
             self._graph.atomically(step)
         self._waits.until_done(acquire, timeout, f"handle {acquire.label!r}")
+
+    def _begin_acquire(
+        self, acquire: Acquire, parts: list[TrackedData], mode: AccessMode, timeout: float | None
+    ) -> None:
+        """Wait for an acquire to be granted, and prepare the host's copy of each of its parts."""
+        self._wait_for_access(acquire, timeout)
+        with self._graph.lock:
+            failure = next(filter(None, map(slices.failure_of, parts)), None)
+        if mode.reads and failure is not None:
+            raise failure.dependency_error("acquire", f"handle {acquire.label!r}")
+        with reentrancy_guard():
+            for part in parts:
+                coherence.begin_host_access(part, mode)
 
     def _end_acquire(self, acquire: Acquire) -> None:
         """End an acquire, whether or not it was granted. Idempotent."""

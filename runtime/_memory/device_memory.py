@@ -184,7 +184,7 @@ class DeviceMemory(MemoryNode):
     def await_uploads(self, uploads: Sequence[Upload]) -> int | None:
         end = None
         for upload in uploads:
-            start, end = self.device.span(upload.start, upload.end, False)
+            start, end = self.device.span(upload.start, upload.end)
             name, nbytes, eviction = upload.note
             self._count(self._upload_bus, name, nbytes, eviction, start, end)
         return end

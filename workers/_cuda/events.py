@@ -55,9 +55,9 @@ class Events:
             check(result)
         return event
 
-    def span(self, start: Any, end: Any, passed: bool) -> Interval:
-        """Return the host times of two events of one stream, and put them back in the pool."""
-        if not passed and (result := _synchronize(end))[0]:
+    def span(self, start: Any, end: Any) -> Interval:
+        """Wait for two events of one stream, return their host times, and put them in the pool."""
+        if (result := _synchronize(end))[0]:
             check(result)
         with self._lock:
             ended, began = self._host_time(end), self._host_time(start, may_renew=False)

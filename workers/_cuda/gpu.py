@@ -159,14 +159,14 @@ class Gpu:
 
     def prefetch(self, block: Block, host: Array, order: Order) -> Interval:
         upload = self._background_copier(Uploads).start(block, host, order)
-        return self._events.span(upload.start, upload.end, passed=False)
+        return self._events.span(upload.start, upload.end)
 
     def put(self, block: Block, host: Array, order: Order) -> Interval:
         with current(self._context), self._putting:
             if self._puts is None:
                 self._puts = Uploads(self._context, self._events, background=False)
             upload = self._puts.start(block, host, order)
-            return self._events.span(upload.start, upload.end, passed=False)
+            return self._events.span(upload.start, upload.end)
 
     def write_back(self, block: Block, host: Array, order: Order) -> Interval:
         return self._background_copier(Downloads).run(block, host, order)
@@ -219,8 +219,8 @@ class Gpu:
     def time_of(self, event: Any, wait: bool) -> int | None:
         return self._events.time_of(event, wait)
 
-    def span(self, start: Any, end: Any, passed: bool) -> Interval:
-        return self._events.span(start, end, passed)
+    def span(self, start: Any, end: Any) -> Interval:
+        return self._events.span(start, end)
 
     def new_recorder(self) -> Any:
         return CudaRecorder(self._index, self._compute)

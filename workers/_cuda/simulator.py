@@ -110,7 +110,7 @@ class Simulator:
     def time_of(self, event: int, wait: bool) -> int:
         return event
 
-    def span(self, start: int, end: int, passed: bool) -> Interval:
+    def span(self, start: int, end: int) -> Interval:
         return start, end
 
     def new_recorder(self) -> SimulatedRecorder:

@@ -363,9 +363,7 @@ class CudaWorker(WorkerThread[J]):
     def _await(self, launch: _InFlight[J]) -> Span:
         data_ready = self._memory.await_uploads(launch.uploads) if launch.uploads else None
         if launch.end is None:  # the body never ran, or the stream no longer accepts events
-            _, now = self._device.span(
-                self._device.record_event(), self._device.record_event(), False
-            )
+            _, now = self._device.span(self._device.record_event(), self._device.record_event())
             return Span(now, now, (), data_ready)
         end = self._device.time_of(launch.end, True) if launch.ended is None else launch.ended
         # The account moves an early start up to the call of the body, or to the last job's end.

@@ -103,7 +103,7 @@ class Downloads(_CopyStream):
                     request.dstHost, request.dstPitch = host.ctypes.data, rows.pitch
                     check(cu.cuMemcpy2DAsync(request, self._stream))
                 end = self._events.record_event(self._stream)
-            return self._events.span(start, end, passed=False)
+            return self._events.span(start, end)
         except BaseException:
             # After Ctrl-C, the copy must not write to the array once this call has ended.
             cu.cuStreamSynchronize(self._stream)
@@ -117,7 +117,7 @@ class Downloads(_CopyStream):
                 self._small = PinnedBuffer(_SMALL)
             start = events.record_event(stream)
             check(cu.cuMemcpyDtoHAsync(self._small.address, pointer, host.nbytes, stream))
-            span = events.span(start, events.record_event(stream), False)
+            span = events.span(start, events.record_event(stream))
             host[...] = self._small.shaped_as(host)
         return span
 
