@@ -30,7 +30,8 @@ FROM ranges AS r
 JOIN CUPTI_ACTIVITY_KIND_RUNTIME AS call
     ON call.globalTid = r.globalTid AND call.start BETWEEN r.start AND r.end
 JOIN CUPTI_ACTIVITY_KIND_KERNEL AS kernel USING (correlationId)
-WHERE category = 'task' GROUP BY payload
+JOIN StringIds AS symbol ON symbol.id = kernel.shortName
+WHERE category = 'task' AND symbol.value != 'stardial_sentinel' GROUP BY payload
 """
 COPY_KINDS = {"to the GPU": 1, "to the host": 2}
 
