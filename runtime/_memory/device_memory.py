@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from stardial.profiling._recording.writer import TraceWriter
 
 _PREFETCH_SHARE = 0.75  # the fraction of the memory limit that prefetching may fill
-_PREFETCH_SHARE_OF_BLOCKED = 0.5  # the same, for a job that may not run for a long time
 
 
 def _no_annotation(*copy: object) -> AbstractContextManager[None]:
@@ -189,10 +188,9 @@ class DeviceMemory(MemoryNode):
             self._count(self._upload_bus, name, nbytes, eviction, start, end)
         return end
 
-    def has_room_to_prefetch(self, data: Data, is_job_ready: bool) -> bool:
+    def has_room_to_prefetch(self, data: Data) -> bool:
         """Return whether the data fits while leaving room for the jobs that run before it."""
-        share = _PREFETCH_SHARE if is_job_ready else _PREFETCH_SHARE_OF_BLOCKED
-        return self.pool.used + data.nbytes <= share * self.pool.limit
+        return self.pool.used + data.nbytes <= _PREFETCH_SHARE * self.pool.limit
 
     def prefetch(self, data: Data, is_waiting: Callable[[], bool]) -> None:
         """Upload data for a job that has not started, without evicting anything.

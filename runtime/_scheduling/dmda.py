@@ -104,16 +104,7 @@ class Dmda(Policy):
         """All the groups are planned again only when there are no more of them than this."""
 
     def submitted(self, job: Job) -> None:
-        notes = attach_notes(job, self._models)
-        self._prefetcher.submitted(job, notes)
-        # This is done only if node 1 is the only GPU. With several, it is not known until later
-        # which of them will need the data.
-        if notes.counted and len(self._nodes) == 2 and self._prefetcher.can_fetch_ahead(job, 1):
-            footprint = notes.footprint
-            if job.mask == self._nodes[1].mask or (
-                footprint is not None and self._group_of(job, footprint).preferred == 1
-            ):
-                self._prefetcher.fetch_ahead(job, 1)
+        self._prefetcher.submitted(job, attach_notes(job, self._models))
 
     def shapes_known(self, job: Job) -> None:
         notes_of(job).footprint = footprint_of(job, self._models)

@@ -1,10 +1,9 @@
 """Copies data before anything waits for it.
 
-Data goes to a GPU when a job there becomes ready, or at a blocked job's submission if no earlier
-node will change it. It goes back to the host when no GPU job will write it again. Each GPU has a
-few threads for each direction, since one thread cannot fill the link. They copy with the data's
-lock held, so whoever needs or changes that data meanwhile waits for the copy. A wrong guess is
-therefore safe, and costs only time.
+Data goes to a GPU when a job there becomes ready, and back to the host when no GPU job will write
+it again. Each GPU has a few threads for each direction, since one thread cannot fill the link. They
+copy with the data's lock held, so whoever needs or changes that data meanwhile waits for the copy.
+A wrong guess is therefore safe, and costs only time.
 """
 
 import contextlib
@@ -19,12 +18,10 @@ from stardial._memory.access import AccessMode
 from stardial._memory.data import ON_HOST
 from stardial._memory.device_memory import DeviceMemory
 from stardial._scheduling.notes import ModelNotes
-from stardial._tasks.nodes import BLOCKED, READY, InternalTask, Job, Node, TrackedData
+from stardial._tasks.nodes import READY, InternalTask, Job, Node, TrackedData
 from stardial.profiling._base import machine
 
 _MIN_BYTES: Final = 1 << 21  # bytes; a smaller copy is not worth passing the GIL between threads
-# Larger data arrives sooner if it is left to the worker, which stages it on several threads.
-_MAX_BYTES_FOR_BLOCKED: Final = 1 << 28
 _MAX_THREADS: Final = 8
 _POLL_FOR_ROOM: Final = 0.002  # seconds
 
@@ -32,7 +29,7 @@ _POLL_FOR_ROOM: Final = 0.002  # seconds
 class Prefetcher:
     """Owns the threads that upload and write back data ahead of need.
 
-    All its methods but `start` and `stop` are called under the graph's lock.
+    `submitted`, `prefetch` and `finished` are called under the graph's lock.
     """
 
     def __init__(self, ncpu: int) -> None:
@@ -69,19 +66,6 @@ class Prefetcher:
     def prefetch(self, job: Job, node: int) -> None:
         for data, mode in job.accesses.items():
             if _is_worth_fetching(data, mode, node):
-                self._uploads[node - 1].inbox.put((job, data))
-
-    def can_fetch_ahead(self, job: Job, node: int) -> bool:
-        """Return whether a job that is not yet linked will be blocked, and has data to fetch."""
-        is_blocked = has_data = False
-        for data, mode in job.accesses.items():
-            is_blocked = is_blocked or data.writer is not None
-            has_data = has_data or _is_worth_fetching_ahead(data, mode, node)
-        return is_blocked and has_data
-
-    def fetch_ahead(self, job: Job, node: int) -> None:
-        for data, mode in job.accesses.items():
-            if _is_worth_fetching_ahead(data, mode, node):
                 self._uploads[node - 1].inbox.put((job, data))
 
     def finished(self, job: Job, notes: ModelNotes) -> None:
@@ -128,15 +112,8 @@ def _is_worth_fetching(data: TrackedData, mode: AccessMode, node: int) -> bool:
     return mode.reads and valid != 0 and not valid >> node & 1 and data.nbytes >= _MIN_BYTES
 
 
-def _is_worth_fetching_ahead(data: TrackedData, mode: AccessMode, node: int) -> bool:
-    # Irregular data can have unfinished writers that `writer` does not show.
-    is_final = data.writer is None and not data.irregular
-    is_small = data.nbytes <= _MAX_BYTES_FOR_BLOCKED
-    return is_final and is_small and _is_worth_fetching(data, mode, node)
-
-
 class _UploadQueue:
-    """The data that one GPU's jobs lack, in the order in which the GPU will take them."""
+    """The data that one GPU's ready jobs lack, in the order in which the GPU will take them."""
 
     def __init__(self, memory: DeviceMemory, graph_lock: Any) -> None:
         self.inbox: SimpleQueue[tuple[Job, TrackedData] | None] = SimpleQueue()
@@ -163,27 +140,20 @@ class _UploadQueue:
 
     def _is_waiting(self, job: Job) -> bool:
         with self._graph_lock:
-            # A job with no blockers is not in the graph, if Ctrl-C interrupted its submission.
-            return job.state == READY or (job.state == BLOCKED and job.blockers > 0)
+            return job.state == READY
 
     def _choose(self) -> tuple[Job, TrackedData] | None:
         """Wait for the next upload that has room, or return `None` when it is time to stop."""
         heap, memory = self._heap, self._memory
         while True:
             # Each entry is the negated rank, the order of arrival, the job and the data.
-            while heap and self._is_unwanted(heap[0][2], heap[0][3]):
+            while heap and (heap[0][2].state != READY or memory in heap[0][3].replicas):
                 heappop(heap)
-            if heap and self.inbox.empty() and memory.has_room_to_prefetch(heap[0][3], True):
+            if heap and self.inbox.empty() and memory.has_room_to_prefetch(heap[0][3]):
                 _, _, job, data = heappop(heap)
                 return job, data
             if not self._receive(_POLL_FOR_ROOM if heap else None):
                 return None
-
-    def _is_unwanted(self, job: Job, data: TrackedData) -> bool:
-        """Return whether to drop an upload. A blocked job asks again when it becomes ready."""
-        if job.state > READY or self._memory in data.replicas:
-            return True
-        return job.state == BLOCKED and not self._memory.has_room_to_prefetch(data, False)
 
     def _receive(self, timeout: float | None) -> bool:
         try:

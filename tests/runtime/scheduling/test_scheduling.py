@@ -203,25 +203,12 @@ def test_an_overwrite_on_the_gpu_waits_for_such_a_fetch_too():
         assert (x.get() == 5).all()
 
 
-@pytest.mark.parametrize(("capacity", "early"), [(1 << 30, 1), (3 << 20, 0)])
-def test_a_blocked_tasks_final_data_is_fetched_while_there_is_ample_room(capacity, early):
-    read = sd.codelet(sd.R, sd.R, where="cuda")(lambda x, y: None)
-    with runtime_on([device := FakeDevice(capacity)], ncpu=1) as rt:
-        final, pending = rt.register(np.ones(LARGE)), rt.empty(8)
-        gate = occupy(rt, pending)
-        rt.submit(read, final, pending)
-        eventually(lambda: rt._components._prefetcher._uploads[0].inbox.empty())
-        eventually(lambda: uploads(rt) == early)
-        gate.open()
-    assert device.uploaded.count(final.nbytes) == 1
-
-
 def test_data_that_an_earlier_task_may_still_write_is_not_fetched():
     with runtime_on([device := FakeDevice()], ncpu=1) as rt:
         x, y = (rt.register(np.ones(LARGE)) for _ in range(2))
         with x.acquire() as host:
             rt.submit(gpu(axpy), x, y, 1)
-            eventually(lambda: y._data.valid == 0b11)
+            assert not device.uploaded
             host[...] = 2
         assert (y.get() == 3).all()
     assert len(device.uploaded) == 2
