@@ -28,7 +28,7 @@ HOT = """
     profiling/_accounting/state_log profiling/_accounting/worker_account
     profiling/_format/events/task profiling/_format/intervals profiling/_format/timing
     profiling/_probes/preemption/watch
-    workers/_call workers/_cpu workers/_cuda/events workers/_cuda/gpu
+    workers/_call workers/_cpu workers/_cuda/events workers/_cuda/gpu workers/_cuda/pool
     workers/_cuda/worker workers/_thread
 """.split()  # noqa: SIM905
 

@@ -113,7 +113,8 @@ class SparseInterface(CompositeInterface):
 
 def _with_arrays(matrix: Any, arrays: list[Array]) -> Any:
     """Return a matrix over other arrays. SciPy's constructor would copy views of larger ones."""
-    other = copy.copy(matrix)
+    other: Any = object.__new__(type(matrix))
+    other.__dict__.update(matrix.__dict__)  # `copy.copy` takes five times as long
     other.data, other.indices, other.indptr = arrays
     return other
 
