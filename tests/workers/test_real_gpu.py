@@ -186,6 +186,7 @@ def test_a_busy_neighbour_shows_as_preemption(bench):
         info = rt.profiler.worker_get_info(0)
     for task in tasks:
         assert span(task) - task.profiling_info.preempted_time.ns == pytest.approx(alone, rel=0.05)
+        assert task.profiling_info.kernel_time.ns == pytest.approx(alone, rel=0.02)
     edges = [edge for interval in info.preemption_intervals for edge in interval]
     assert edges == sorted(edges)
     assert (

@@ -1,6 +1,6 @@
 """Tests of the GPU findings on recordings of ordinary programs, which were made on an H200.
 
-`benchmarks/gpu_findings.py --ordinary --keep` made each profile that has a JSON file beside it.
+`benchmarks/gpu_findings.py --keep` made each profile that has a JSON file beside it.
 """
 
 import json
@@ -15,7 +15,9 @@ SLOW = [
     "cupy-host_sync_conjugate_gradients",  # Its waits make it look launch-bound as well.
     "jax-host_sync_logged_loss",  # JAX waits outside CUDA.
     "jax-launch_bound_pendulums",  # Each scalar is a small upload.
+    "jax-pageable_copy_numpy_argument",  # JAX stages the data before it calls CUDA.
     "torch-host_bound_dataset",  # Two lines share the time.
+    "torch-host_sync",  # Recording adds 44% to the time that its waits cost.
     "torch-launch_bound_recurrent_network",  # Recording slows it by a fifth.
 ]
 
@@ -50,6 +52,11 @@ def test_the_other_lines_of_a_slow_function_are_named(folder):
 def test_a_wait_in_jax_is_the_only_finding(folder, name, line):
     findings = report_of(folder, f"jax-host_sync_{name}")["findings"]
     assert [(finding["kind"], finding["line"]) for finding in findings] == [("host_sync", line)]
+
+
+def test_staging_the_same_data_again_is_not_also_reported_as_host_code(folder):
+    findings = report_of(folder, "jax-pageable_copy_numpy_argument")["findings"]
+    assert [finding["kind"] for finding in findings] == ["pageable_copy", "compilation"]
 
 
 def test_a_training_loop_that_waits_for_its_loader(folder):

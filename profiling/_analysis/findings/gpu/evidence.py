@@ -24,6 +24,8 @@ REPEATED = 5
 QUEUED_GAP_NS = 1_000
 """On an H100, kernels that are already queued start about this long after one another. No change
 to the host's code can save that."""
+RECORDING_NS = 1_500
+"""The least that recording was seen to add to a call to CUDA. An unrecorded run does not pay it."""
 _LARGE_COPY = 128 << 10  # Below this many bytes, a copy's time is mostly latency.
 
 
@@ -73,6 +75,20 @@ class GpuEvidence:
             for line, copies in split_by(lines, rows)
             if line != NEVER and self.operations["nbytes"][copies].mean() >= _LARGE_COPY
         }
+
+    @cached_property
+    def needless_uploads(self) -> dict[int, Ints]:
+        """The large uploads of each line that keeps sending data that could stay on the GPU."""
+        found, room = {}, self.timeline.gpu.memory_bytes or np.inf
+        for line, copies in self.large_copies.items():
+            fingerprints = self.calls["fingerprint"][self.activity.call_of_operation[copies]]
+            is_repeat = fingerprints != 0
+            is_repeat[np.unique(fingerprints, return_index=True)[1]] = False
+            distinct = self.operations["nbytes"][copies[~is_repeat]].sum()
+            # A data set that goes round in every epoch is repeated too, but may not fit on the GPU.
+            if is_repeat.sum() >= REPEATED and 4 * distinct <= room:
+                found[line] = copies[is_repeat]
+        return found
 
     @cached_property
     def idle(self) -> Spans:

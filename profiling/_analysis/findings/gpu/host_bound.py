@@ -60,7 +60,7 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
             parts[key].append(rows[members])
 
     for (line, sampled), cost in costs.items():
-        if cost < evidence.min_cost:
+        if cost < evidence.min_cost or (sampled and _sends_the_same_data(evidence, line)):
             continue
         group = np.concatenate(parts[line, sampled])
         pauses = len(np.unique(pieces.gaps[group]))
@@ -141,6 +141,17 @@ def _is_dispatch(evidence: GpuEvidence, group: Ints, line: SourceLine, next_line
     launches = evidence.calls["kind"][pieces.calls[group]] == LAUNCH_CALL
     pauses = len(np.unique(pieces.gaps[group]))
     return bool(launches.all()) and evidence.time_of(group) <= pauses * _SLOW_DISPATCH_NS
+
+
+def _sends_the_same_data(evidence: GpuEvidence, line: SourceLine) -> bool:
+    """Tell whether most of a line's uploads are needless, which `pageable_copy` reports.
+
+    JAX stages the data on that line, before it calls CUDA.
+    """
+    return any(
+        evidence.process.lines[n] == line and 2 * len(repeats) > len(evidence.large_copies[n])
+        for n, repeats in evidence.needless_uploads.items()
+    )
 
 
 def _beside(line: SourceLine, other: SourceLine) -> bool:

@@ -15,6 +15,7 @@ from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.gpu.evidence import (
     QUEUED_GAP_NS,
+    RECORDING_NS,
     GpuEvidence,
     heaviest,
 )
@@ -23,6 +24,7 @@ from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._base.text import count
 from stardial.profiling._format.activity import DOWNLOAD, UPLOAD
 from stardial.profiling._format.event_kind import NEVER
+from stardial.profiling._loading.arrays import Ints
 
 KIND = "host_sync"
 
@@ -47,8 +49,8 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     edges, waiting = waits.phases(ends - starts)
     gaps = evidence.idle
     avoidable = Spans(np.minimum(gaps.starts + QUEUED_GAP_NS, gaps.ends), gaps.ends)
-    idle = avoidable.within(edges[:-1], edges[1:])
-    cost = np.minimum(idle, waiting).sum()
+    idle = avoidable.within(edges[:-1], edges[1:]) - _time_in_recording(evidence, edges)
+    cost = np.minimum(idle.clip(0), waiting).sum()
 
     top = heaviest(lines, ends - starts)
     line = evidence.process.lines[top]
@@ -65,3 +67,10 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
         f"while it waits. {advice}{also if others else ''}"
     )
     yield evidence.finding(KIND, cost, line, (int(edges[0]), int(edges[-1])), text)
+
+
+def _time_in_recording(evidence: GpuEvidence, edges: Ints) -> Ints:
+    """Return the idle time that recording the host's calls added between each pair of edges."""
+    starts, ends = evidence.calls["start"], evidence.calls["end"]
+    held_up_the_gpu = evidence.idle.within(starts, ends) >= RECORDING_NS
+    return np.asarray(RECORDING_NS * np.histogram(ends[held_up_the_gpu], edges)[0])

@@ -9,6 +9,7 @@ from stardial.profiling._analysis.arrays import median
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.gpu.evidence import (
     QUEUED_GAP_NS,
+    RECORDING_NS,
     GpuEvidence,
     heaviest,
 )
@@ -24,8 +25,6 @@ from stardial.profiling._loading.arrays import Ints
 KIND = "launch_bound"
 
 _MIN_GAPS = 20
-_RECORDING_NS = 1_500
-"""The least that recording was seen to add to a launch. The program does not usually pay that."""
 
 
 def find(evidence: GpuEvidence) -> Iterator[Finding]:
@@ -90,7 +89,7 @@ def _saving(evidence: GpuEvidence, starts: Ints, ends: Ints) -> int:
     A host that waits for a kernel could have launched the next ones meanwhile, so that much of the
     gaps is caused by the wait.
     """
-    gaps = Spans(np.minimum(starts + QUEUED_GAP_NS + _RECORDING_NS, ends), ends)
+    gaps = Spans(np.minimum(starts + QUEUED_GAP_NS + RECORDING_NS, ends), ends)
     waits = repeated_waits(evidence)
     if not len(waits.starts):
         return gaps.total

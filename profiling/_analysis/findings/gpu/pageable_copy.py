@@ -28,14 +28,9 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
 
 
 def _same_data(evidence: GpuEvidence, line: int, copies: Ints) -> Iterator[Finding]:
-    fingerprints = evidence.calls["fingerprint"][evidence.activity.call_of_operation[copies]]
-    is_repeat = fingerprints != 0
-    is_repeat[np.unique(fingerprints, return_index=True)[1]] = False
-    repeats = copies[is_repeat]
-    distinct = evidence.operations["nbytes"][copies[~is_repeat]].sum()
-    # A data set that goes round in every epoch is repeated too, but may not fit on the GPU.
-    if len(repeats) < REPEATED or 4 * distinct > (evidence.timeline.gpu.memory_bytes or np.inf):
+    if (repeats := evidence.needless_uploads.get(line)) is None:
         return
+    distinct = evidence.operations["nbytes"][np.setdiff1d(copies, repeats)].sum()
     source, cost = evidence.process.lines[line], _time_lost(evidence, line, repeats)
     text = (
         f"The GPU spent {duration(cost)} on {size(evidence.operations['nbytes'][repeats].sum())} "
