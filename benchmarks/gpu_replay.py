@@ -1,5 +1,10 @@
 """Compares replayed CUDA tasks with the same launches made without a runtime."""
 
+import os
+import tempfile
+from pathlib import Path
+from unittest import mock
+
 import numpy as np
 from gpu_tasks import SIDE, compare, microseconds
 from replay import time_cancelling
@@ -96,6 +101,20 @@ def seconds_to_cancel():
         return time_cancelling(rt, graph.replay(10**12), after=0.3)
 
 
+def limited_profile(tasks=10_000_000, limit=16):
+    """Replay more kernels than a profile has room for. Its report must still count them all."""
+    setting = mock.patch.dict(os.environ, STARDIAL_TRACE_LIMIT=str(limit))
+    with tempfile.TemporaryDirectory() as folder, setting:
+        path = Path(folder, "run.stardial")
+        with sd.Runtime(ncuda=1, trace=path) as rt:
+            graph, _ = capture_increment(rt)
+            graph.replay(tasks).result()
+        report, mebibytes = sd.profiling.load(path).report(), path.stat().st_size / 2**20
+    counts = report["task_count"], report["gpus"][0]["kernel_count"]
+    assert counts == (tasks, tasks), (counts, report["unrecorded"], mebibytes)
+    return Target(f"A profile of {tasks:,} CUDA tasks", "its limit", 1, [mebibytes], [limit], "MiB")
+
+
 def targets(rounds):
     if not gpus.count().gpus:
         yield Target("Replayed CUDA tasks", "there is no GPU", 0.25)
@@ -104,3 +123,4 @@ def targets(rounds):
     yield conjugate_gradients(rounds)
     times = [seconds_to_cancel() for _ in range(rounds)]
     yield Target("Cancelling a replay on a GPU", "the limit", 1, times, [1] * rounds)
+    yield limited_profile()

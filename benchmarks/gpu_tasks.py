@@ -1,13 +1,17 @@
 """Compares small GPU tasks with the same launches made without a runtime.
 
-Each case has a runtime of its own, so no baseline runs under the activity probe.
+Each case has a runtime of its own, so no baseline runs under the activity probe. `run.py gpu_tasks`
+gives the ratios. This script itself tells the probe's part of each time from the runtime's.
 """
 
 import importlib.util
+import os
+import statistics
 import sys
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from rounds import Target, interleave
@@ -29,16 +33,29 @@ def microseconds(loop, count):
     return (time.perf_counter() - start) / count * 1e6
 
 
-def compare(work, peer, limit, ours, theirs, rounds):
-    def in_a_runtime():
-        with sd.Runtime(ncuda=1, profiling=True) as rt:
-            return ours(rt)
+def in_a_runtime(case):
+    with sd.Runtime(ncuda=1, profiling=True) as rt:
+        return case(rt)
 
-    found = interleave({"ours": in_a_runtime, "theirs": theirs}, rounds)
+
+def compare(work, peer, limit, ours, theirs, rounds):
+    found = interleave({"ours": partial(in_a_runtime, ours), "theirs": theirs}, rounds)
     return Target(work, peer, limit, *found.values(), "us")
 
 
-def empty_tasks(rounds, count=5000):
+def break_down(work, peer, limit, ours, theirs, rounds):
+    """Time both sides with and without the activity probe, and return a line of text."""
+    cases = {
+        "plain": theirs,
+        "plain, recorded": partial(in_a_runtime, lambda rt: theirs()),
+        "tasks": mock.patch.dict(os.environ, STARDIAL_ACTIVITY="0")(partial(in_a_runtime, ours)),
+        "tasks, recorded": partial(in_a_runtime, ours),
+    }
+    found = interleave(cases, rounds)
+    return f"{work}: " + "; ".join(f"{n} {statistics.median(t):.1f} us" for n, t in found.items())
+
+
+def empty_tasks(rounds, compare=compare, count=5000):
     from numba import cuda
 
     kernel, stream = cuda.jit(lambda: None), cuda.stream()
@@ -96,7 +113,7 @@ def dependent_tasks(rounds, count=1000):
     return compare("Dependent GPU tasks of 200 us", "a loop by hand", 1.05, ours, theirs, rounds)
 
 
-def reading_a_scalar(rounds, count=2000):
+def reading_a_scalar(rounds, compare=compare, count=2000):
     import cupy
 
     def increment(x):
@@ -141,7 +158,7 @@ def turn(rr, new_rr, r, p):
     p += r
 
 
-def conjugate_gradients(rounds, count=400):
+def conjugate_gradients(rounds, compare=compare, count=400):
     """Time an iteration of three tasks. Both sides read the residual every 20 iterations."""
     import cupy
     import cupyx.scipy.sparse
@@ -205,3 +222,8 @@ def targets(rounds):
     else:
         yield Target("One kernel, then read a scalar", "it needs CuPy and SciPy", 3)
         yield Target("Conjugate gradients", "it needs CuPy and SciPy", 1.2)
+
+
+if __name__ == "__main__":
+    for workload in empty_tasks, reading_a_scalar, conjugate_gradients:
+        print(workload(5, break_down))
