@@ -30,7 +30,7 @@ from stardial._core.folds import Folds
 from stardial._core.groups import Groups, take_turns
 from stardial._core.launched import Launched
 from stardial._core.protocols import Replay
-from stardial._core.yielding import GPU_TASKS_BETWEEN_YIELDS, TASKS_BETWEEN_YIELDS, Yielding
+from stardial._core.yielding import TASKS_BETWEEN_YIELDS, Yielding
 from stardial._memory.access import RW
 from stardial._scheduling.idle_workers import IdleWorkers
 from stardial._scheduling.policy import Policy
@@ -115,7 +115,7 @@ class Graph:
         self._idle_workers = idle_workers
         self.accounts = accounts
         self._yielding = Yielding(idle_workers, self.launched, accounts.gpus)
-        self._next_backpressure_check = self._gpu_jobs = 0
+        self._next_backpressure_check = self._gpu_jobs_until_yield = 0
         self._any_failure = False
         # The progress of the current change, so that it can be resumed after Ctrl-C.
         self._marking_done: Node | None = None
@@ -148,9 +148,9 @@ class Graph:
                 listener.apply_backpressure()
             self._yielding.to_shorten(self.active)
         if job.mask & self._gpus:
-            self._gpu_jobs += 1
-            if not self._gpu_jobs % GPU_TASKS_BETWEEN_YIELDS:
-                self._yielding.to_gpus()
+            self._gpu_jobs_until_yield -= 1
+            if self._gpu_jobs_until_yield <= 0:
+                self._gpu_jobs_until_yield = self._yielding.to_gpus()
         with self.lock:
             if self.closed is not None:
                 raise ShutDownError(f"cannot submit {job.name!r}: {self.closed}")

@@ -14,8 +14,10 @@ from stardial._scheduling.idle_workers import IdleWorkers
 from stardial.profiling._accounting.device_account import DeviceAccount
 
 TASKS_BETWEEN_YIELDS: Final = 128
-GPU_TASKS_BETWEEN_YIELDS: Final = 32
-"""These take about as long to submit as four tasks of 100 us take to run."""
+_GPU_TASKS_WHILE_QUEUED: Final = 12
+"""A slow host submits this many in the time that three tasks of 100 us take to run."""
+_GPU_TASKS_OTHERWISE: Final = 32
+"""While kernels are shorter than their launches, pausing more often would only cost time."""
 _BACKLOG: Final = 100
 """With more unfinished nodes, a submitter offers the GIL to the workers."""
 _MAX_SKIPPED: Final = 32
@@ -48,8 +50,12 @@ class Yielding:
             skipped = 0 if has_helped else min(2 * self._skipped + 1, _MAX_SKIPPED)
             self._to_skip = self._skipped = skipped
 
-    def to_gpus(self) -> None:
-        """Pause until each GPU's worker has refilled its stream, or for a few pauses at most."""
+    def to_gpus(self) -> int:
+        """Pause until each GPU's worker has refilled its stream, or for a few pauses at most.
+
+        Returns the number of GPU tasks to submit before calling it again.
+        """
+        has_queue = False
         for launched, account in self._gpus:
             is_waking = self._idle_workers.waking & launched.worker_bit
             if launched.jobs or is_waking or account.is_launching():
@@ -57,3 +63,5 @@ class Yielding:
                     time.sleep(_PAUSE)
                     if not account.is_launching():
                         break
+            has_queue = has_queue or len(launched.jobs) > 2
+        return _GPU_TASKS_WHILE_QUEUED if has_queue else _GPU_TASKS_OTHERWISE
