@@ -1,5 +1,6 @@
 """A GPU's states, idle causes and findings, on schedules whose right answers are known."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch_traces import AUTOGRAD, MAIN, Trace, imported
@@ -77,3 +78,16 @@ def test_a_small_grid_beside_another_kernel_costs_nothing(tmp_path):
     trace.kernel(5, 108_000, grid=[2, 1, 1])
     trace.call("cudaDeviceSynchronize", 10, 108_010)
     assert findings(tmp_path, trace) == {}
+
+
+@pytest.mark.parametrize(("slow", "kind"), [("add", "launch_bound"), ("randperm", "host_bound")])
+def test_short_pauses_are_launching_only_in_the_code_that_launches(tmp_path, slow, kind):
+    trace = Trace()
+    trace.span("python_function", "train.py(3): fit", 0, 30_000)
+    for start in range(0, 30_000, 300):
+        trace.span("cpu_op", f"aten::{slow}", start + 1, 280)
+        trace.span("cpu_op", "aten::add", start + 286, 12)
+        trace.kernel(start + 290)
+    (finding,) = imported(tmp_path, trace).report()["findings"]
+    assert finding["kind"] == kind
+    assert finding["cost_ns"] == pytest.approx(99 * 290_000, rel=0.05)

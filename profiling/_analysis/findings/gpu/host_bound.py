@@ -12,10 +12,10 @@ import numpy as np
 from stardial.profiling._analysis.arrays import split_by
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.gpu.evidence import REPEATED, GpuEvidence
+from stardial.profiling._analysis.findings.gpu.pauses import pauses
 from stardial.profiling._analysis.findings.wording import place, quote
-from stardial.profiling._analysis.gpu.idle import HOST_CODE
 from stardial.profiling._base.text import count, share
-from stardial.profiling._format.activity import LAUNCH_CALL, STARDIAL_CODE, USER_CODE
+from stardial.profiling._format.activity import STARDIAL_CODE, USER_CODE
 from stardial.profiling._format.event_kind import NEVER
 from stardial.profiling._format.events.process.frame import FrameEvent
 from stardial.profiling._loading.arrays import Ints
@@ -34,36 +34,26 @@ _ADVICE_FOR_WORKERS = (
     "that they are started only once."
 )
 _WAITING_FOR_WORKERS = "torch/utils/data/dataloader.py", "_try_get_data"
-_SLOW_DISPATCH_NS = 500_000
 _MIN_SHARE_OF_LINE = 0.05
 _ADVICE_FOR_SET_UP = "It is not in a loop, so it matters less in a longer run. Make it faster."
 
 
 def find(evidence: GpuEvidence) -> Iterator[Finding]:
     pieces = evidence.pieces
-    rows = np.flatnonzero(
-        (pieces.causes == HOST_CODE) & (pieces.gaps != NEVER) & ~evidence.importing
-    )
-    # The findings about tasks explain a wait that ends with one of the runtime's own copies.
-    rows = rows[~evidence.activity.is_stardials_call[pieces.calls[rows]]]
-    times = _times_in_the_users_code(evidence, rows)
-    rows, times = rows[times > 0], times[times > 0]
-
     costs: dict[tuple[SourceLine, bool], float] = defaultdict(float)
     parts: dict[tuple[SourceLine, bool], list[Ints]] = defaultdict(list)
-    next_lines = evidence.line_of_call[pieces.calls[rows]]
-    for next_line, members in split_by(next_lines, np.arange(len(rows))):
-        for key, fraction in _blame(evidence, rows[members], next_line):
-            if key[1] and _is_dispatch(evidence, rows[members], key[0], next_line):
-                continue
-            costs[key] += fraction * int(times[members].sum())
-            parts[key].append(rows[members])
+    for before in pauses(evidence):
+        launching = before.may_be_dispatch(evidence) and evidence.process.lines[before.next_line]
+        for key, fraction in _blame(evidence, before.pieces, before.next_line):
+            if key != (launching, True):
+                costs[key] += fraction * int(before.times.sum())
+                parts[key].append(before.pieces)
 
     for (line, sampled), cost in costs.items():
         if cost < evidence.min_cost or (sampled and _sends_the_same_data(evidence, line)):
             continue
         group = np.concatenate(parts[line, sampled])
-        pauses = len(np.unique(pieces.gaps[group]))
+        gaps = len(np.unique(pieces.gaps[group]))
         if sampled:
             what = f"while the host was in {place(line)}{quote(line)}"
             what += _other_lines(evidence, group, line)
@@ -72,27 +62,13 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
                 f"while the host ran other code before {place(line)}{quote(line)} No samples of "
                 "the stack say which code; `stardial run` takes them."
             )
-        advice = _ADVICE if pauses >= REPEATED else _ADVICE_FOR_SET_UP
-        if pauses >= REPEATED and _waits_for_workers(evidence, group):
+        advice = _ADVICE if gaps >= REPEATED else _ADVICE_FOR_SET_UP
+        if gaps >= REPEATED and _waits_for_workers(evidence, group):
             advice = _ADVICE_FOR_WORKERS
-        text = f"{evidence.describe_idle(cost)}, in {count(pauses, 'pause')}, {what} {advice}"
+        text = f"{evidence.describe_idle(cost)}, in {count(gaps, 'pause')}, {what} {advice}"
         yield evidence.finding(
             KIND, cost, line, evidence.stretch_of(group), text, "That would save up to"
         )
-
-
-def _times_in_the_users_code(evidence: GpuEvidence, rows: Ints) -> Ints:
-    """Return the idle pieces' times, less those in which their worker had no task.
-
-    The findings about tasks explain that time.
-    """
-    pieces, tasks = evidence.pieces, evidence.activity.tasks
-    threads, times = evidence.calls["thread"][pieces.calls[rows]], pieces.durations[rows]
-    for thread in np.intersect1d(threads, tasks.worker_threads).tolist():
-        of_thread = rows[threads == thread]
-        running = tasks.running_on(thread)
-        times[threads == thread] = running.within(pieces.starts[of_thread], pieces.ends[of_thread])
-    return np.asarray(times)
 
 
 def _blame(
@@ -128,19 +104,6 @@ def _blame(
             return
     for line, time in innermost.items():
         yield (line, True), time / whole
-
-
-def _is_dispatch(evidence: GpuEvidence, group: Ints, line: SourceLine, next_line: int) -> bool:
-    """Tell whether a line's short pauses are only its library preparing that line's launch.
-
-    JAX needs 200 to 400 us to launch a compiled function on a GPU that it has waited for.
-    """
-    pieces = evidence.pieces
-    if next_line == NEVER or evidence.process.lines[next_line] != line:
-        return False
-    launches = evidence.calls["kind"][pieces.calls[group]] == LAUNCH_CALL
-    pauses = len(np.unique(pieces.gaps[group]))
-    return bool(launches.all()) and evidence.time_of(group) <= pauses * _SLOW_DISPATCH_NS
 
 
 def _sends_the_same_data(evidence: GpuEvidence, line: SourceLine) -> bool:

@@ -13,6 +13,7 @@ from stardial.profiling._analysis.findings.gpu.evidence import (
     GpuEvidence,
     heaviest,
 )
+from stardial.profiling._analysis.findings.gpu.pauses import slow_dispatches
 from stardial.profiling._analysis.findings.gpu.repeated_waits import repeated_waits
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._analysis.gpu.idle import LAUNCHING
@@ -37,7 +38,10 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     belongs_to_other_rule = activity.is_stardials_operation[following]
     belongs_to_other_rule |= np.isin(following, np.concatenate(large))
     only_launching = ~(is_copy & belongs_to_other_rule)
-    only_launching[pieces.gaps[(pieces.causes != LAUNCHING) & (pieces.gaps != NEVER)]] = False
+    has_other_cause = (pieces.causes != LAUNCHING) & (pieces.gaps != NEVER)
+    for rows in slow_dispatches(evidence):
+        has_other_cause[rows] = False
+    only_launching[pieces.gaps[has_other_cause]] = False
     # If the host had launched the operation well before the gap began, it was not holding it up.
     calls = activity.call_of_operation[following]
     host_was_late = np.append(evidence.calls["end"], 0)[calls] > starts - 20 * QUEUED_GAP_NS
