@@ -86,7 +86,7 @@ class ThreadWork:
     @cached_property
     def holding_a_lock(self) -> Mask:
         """Whether each interval is on a line that holds a lock for which some thread waited."""
-        stacks, statements = self.intervals["stack"], self.statements
+        statements = self.statements
         waits = self.timeline.lines[self.doing(Purpose.OWN_LOCK)]
         lines = [self.process.lines[n] for n in np.unique(waits[waits != NEVER]).tolist()]
         locks = {
@@ -94,11 +94,12 @@ class ThreadWork:
             for line in lines
             for name in statements.locks_taken_at(line.file or "", line.line or 0)
         }
-        inside = np.zeros(len(self.process.stacks), bool)
-        for stack in np.unique(stacks).tolist() if locks else ():
+
+        def holds_one(stack: int) -> bool:
             frames = self.user_frames(stack)
-            inside[stack] = any(locks & statements.locks_held_at(f.file, f.line) for f in frames)
-        return np.asarray(inside[stacks])
+            return any(locks & statements.locks_held_at(f.file, f.line) for f in frames)
+
+        return self.with_stack(np.full(len(self.intervals), bool(locks)), holds_one)
 
     def with_stack(self, where: Mask, test: Callable[[int], bool]) -> Mask:
         """Narrow `where` to the intervals whose stack passes the test. Each is tested once."""

@@ -43,11 +43,12 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     costs: dict[tuple[SourceLine, bool], float] = defaultdict(float)
     parts: dict[tuple[SourceLine, bool], list[Ints]] = defaultdict(list)
     for before in pauses(evidence):
-        launching = before.may_be_dispatch(evidence) and evidence.process.lines[before.next_line]
-        for key, fraction in _blame(evidence, before.pieces, before.next_line):
-            if key != (launching, True):
-                costs[key] += fraction * int(before.times.sum())
-                parts[key].append(before.pieces)
+        is_dispatch = before.may_be_dispatch(evidence)
+        for (line, sampled), fraction in _blame(evidence, before.pieces, before.next_line):
+            if is_dispatch and sampled and line == evidence.process.lines[before.next_line]:
+                continue
+            costs[line, sampled] += fraction * int(before.times.sum())
+            parts[line, sampled].append(before.pieces)
 
     for (line, sampled), cost in costs.items():
         if cost < evidence.min_cost or (sampled and _sends_the_same_data(evidence, line)):

@@ -14,7 +14,7 @@ from stardial.profiling._analysis.findings.gpu.evidence import (
     heaviest,
 )
 from stardial.profiling._analysis.findings.gpu.pauses import slow_dispatches
-from stardial.profiling._analysis.findings.gpu.repeated_waits import repeated_waits
+from stardial.profiling._analysis.findings.gpu.repeated_waits import Waits, repeated_waits
 from stardial.profiling._analysis.findings.wording import place, quote
 from stardial.profiling._analysis.gpu.idle import LAUNCHING
 from stardial.profiling._analysis.repetition import repetition
@@ -29,7 +29,7 @@ _MIN_GAPS = 20
 
 
 def find(evidence: GpuEvidence) -> Iterator[Finding]:
-    pieces, activity = evidence.pieces, evidence.activity
+    pieces, activity, waits = evidence.pieces, evidence.activity, repeated_waits(evidence)
     (starts, ends), following = evidence.timeline.gaps
     # Only gaps with no other cause count. After a wait for the GPU, the next launch always finds
     # it idle, and that is the fault of the wait.
@@ -39,7 +39,7 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
     belongs_to_other_rule |= np.isin(following, np.concatenate(large))
     only_launching = ~(is_copy & belongs_to_other_rule)
     has_other_cause = (pieces.causes != LAUNCHING) & (pieces.gaps != NEVER)
-    for rows in slow_dispatches(evidence):
+    for rows in slow_dispatches(evidence, waits):
         has_other_cause[rows] = False
     only_launching[pieces.gaps[has_other_cause]] = False
     # If the host had launched the operation well before the gap began, it was not holding it up.
@@ -63,7 +63,7 @@ def find(evidence: GpuEvidence) -> Iterator[Finding]:
         f"{duration(median(durations))} each, after a wait of {duration(median(lengths))}.{where} "
         + _advice(evidence, calls[gaps], lengths)
     )
-    cost = _saving(evidence, starts[gaps], ends[gaps])
+    cost = _saving(evidence, waits, starts[gaps], ends[gaps])
     yield evidence.finding(KIND, cost, line, (starts[gaps[0]], ends[gaps[-1]]), text)
 
 
@@ -87,14 +87,13 @@ def _advice(evidence: GpuEvidence, calls: Ints, waits: Ints) -> str:
     return "Give each kernel more data, fuse the kernels, or replay them as a CUDA graph."
 
 
-def _saving(evidence: GpuEvidence, starts: Ints, ends: Ints) -> int:
+def _saving(evidence: GpuEvidence, waits: Waits, starts: Ints, ends: Ints) -> int:
     """Return the part of these gaps that the launches themselves cause.
 
     A host that waits for a kernel could have launched the next ones meanwhile, so that much of the
     gaps is caused by the wait.
     """
     gaps = Spans(np.minimum(starts + QUEUED_GAP_NS + RECORDING_NS, ends), ends)
-    waits = repeated_waits(evidence)
     if not len(waits.starts):
         return gaps.total
     edges, hidden = waits.phases(evidence.timeline.kernels.within(waits.starts, waits.ends))

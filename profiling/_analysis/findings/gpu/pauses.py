@@ -11,7 +11,7 @@ import numpy as np
 
 from stardial.profiling._analysis.arrays import split_by
 from stardial.profiling._analysis.findings.gpu.evidence import GpuEvidence
-from stardial.profiling._analysis.findings.gpu.repeated_waits import repeated_waits
+from stardial.profiling._analysis.findings.gpu.repeated_waits import Waits
 from stardial.profiling._analysis.gpu.idle import HOST_CODE
 from stardial.profiling._format.activity import LAUNCH_CALL
 from stardial.profiling._format.event_kind import NEVER
@@ -51,12 +51,11 @@ def pauses(evidence: GpuEvidence) -> Iterator[Pauses]:
         yield Pauses(next_line, rows[members], times[members])
 
 
-def slow_dispatches(evidence: GpuEvidence) -> Iterator[Ints]:
+def slow_dispatches(evidence: GpuEvidence, waits: Waits) -> Iterator[Ints]:
     """Yield the pieces that went on getting to a launch, going by the samples among them.
 
     A line's pieces are left to `host_sync` if they could have run during the program's waits.
     """
-    waits = repeated_waits(evidence)
     waiting = (waits.ends - waits.starts).sum()
     for group in pauses(evidence):
         if group.times.sum() > 2 * waiting and group.may_be_dispatch(evidence):
