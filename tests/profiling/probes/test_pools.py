@@ -127,7 +127,9 @@ def failure_of(use):
     with pytest.raises(KeyError) as caught:
         use(fail_on_three, [3, 4, 5, 6, 7, 8])
     assert not vars(caught.value).keys() - {"exception", "traceback"}  # Those two are Dask's.
-    return "".join(traceback.format_exception(caught.value))
+    text = "".join(traceback.format_exception(caught.value))
+    # `Future.result` raises from one of two identical lines, depending on whether it had to wait.
+    return re.sub(r'(futures/_base\.py", line )\d+(, in result\n)', r"\1N\2", text)
 
 
 @pytest.mark.parametrize("kind", POOLS)
