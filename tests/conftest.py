@@ -104,17 +104,25 @@ def gpu_runtime(backend):
     return make
 
 
+def unpacked(name, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(name)
+    shutil.unpack_archive(ROOT / f"tests/fixtures/{name}.tar.xz", folder, filter="data")
+    return folder
+
+
 @pytest.fixture(scope="session")
 def recordings(tmp_path_factory):
     """A folder of profiles that were recorded on an H100."""
-    folder = tmp_path_factory.mktemp("recordings")
-    shutil.unpack_archive(ROOT / "tests/fixtures/h100-recordings.tar.xz", folder, filter="data")
-    return folder
+    return unpacked("h100-recordings", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def ordinary_recordings(tmp_path_factory):
+    """A folder of profiles of ordinary GPU programs, which were recorded on an H200."""
+    return unpacked("ordinary-recordings", tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
 def thread_recordings(tmp_path_factory):
     """A folder of profiles of programs in benchmarks/thread_causes."""
-    folder = tmp_path_factory.mktemp("thread_recordings")
-    shutil.unpack_archive(ROOT / "tests/fixtures/thread-recordings.tar.xz", folder, filter="data")
-    return folder
+    return unpacked("thread-recordings", tmp_path_factory)

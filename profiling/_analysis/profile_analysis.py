@@ -24,8 +24,11 @@ class GpuAnalysis(NamedTuple):
 class ProfileAnalysis:
     """The analyses of one loaded profile. Each is worked out when it is first used."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, shows_source: bool = True) -> None:
         self.contents = contents
+        self.shows_source = shows_source
+        """Whether reports and exports may have the program's source. The analyses always read it,
+        so that leaving it out changes no finding."""
 
     @property
     def detail(self) -> "ProfileAnalysis":
@@ -37,7 +40,7 @@ class ProfileAnalysis:
         if (start := self.contents.detail_from) is None:
             return None
         stretch = Spans.union([start], [max(start + 1, self.contents.end)])
-        return ProfileAnalysis(window.cut(self.contents, stretch))
+        return ProfileAnalysis(window.cut(self.contents, stretch), self.shows_source)
 
     @cached_property
     def runs(self) -> list[Analysis]:

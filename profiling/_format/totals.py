@@ -50,8 +50,5 @@ KEYS: Final[dict[str, Any]] = {
 }
 """The type of each subject's keys."""
 
-WITH_SOURCE: Final = frozenset({"lines", "gpus.kernels.lines", "gpus.copies"})
-"""The subjects whose keys end with the text of a source line."""
-
 FRACTIONAL: Final = frozenset({"joules", "peak_bytes_per_second"})
 """All other figures are whole numbers."""

@@ -11,7 +11,6 @@ from stardial.profiling._analysis.diff.entries import Diff
 from stardial.profiling._analysis.profile_analysis import ProfileAnalysis
 from stardial.profiling._base.errors import StardialError
 from stardial.profiling._loading.reader import load_contents
-from stardial.profiling._loading.without_source import without_source
 from stardial.profiling._renderers import export
 from stardial.profiling._renderers.sections import diff as diff_sections
 
@@ -49,8 +48,10 @@ def _diff(options: argparse.Namespace) -> int:
         if options.output.suffix.lower() != ".html":
             raise StardialError(f"{options.output}: the suffix must be .html")
         refuse_overwriting(options.output, *paths)
-    before, after = (load_reports(path, not options.no_source) for path in paths)
+    before, after = map(load_reports, paths)
     difference = compare(before, after, options.metric, options.fail_above)
+    if options.no_source:
+        _remove_source(difference)
     if options.output:
         _write_page(difference, options)
     show(difference, diff_sections.sections, options)
@@ -61,13 +62,21 @@ def _diff(options: argparse.Namespace) -> int:
     return _STATUSES[verdict["outcome"]]
 
 
+def _remove_source(difference: Diff) -> None:
+    """Remove the lines' text, which was needed until now to match the lines that had moved."""
+    for line in difference["lines"]:
+        line["text"] = None
+        if line["was"]:
+            line["was"]["text"] = None
+
+
 def _write_page(difference: Diff, options: argparse.Namespace) -> None:
     """Write the page that compares the two profiles.
 
     For a repeated program, the timeline has the execution that `export` would choose.
     """
-    loaded = [load_contents(path) for path in (options.before, options.after)]
-    if options.no_source:
-        loaded = [without_source(contents) for contents in loaded]
-    before, after = map(ProfileAnalysis, loaded)
+    before, after = (
+        ProfileAnalysis(load_contents(path), shows_source=not options.no_source)
+        for path in (options.before, options.after)
+    )
     export.export_comparison(before, after, diff_sections.sections(difference), options.output)

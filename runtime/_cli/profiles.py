@@ -20,7 +20,6 @@ from stardial.profiling._api.selection import Selection
 from stardial.profiling._base.text import count, duration, printable
 from stardial.profiling._loading.merge import merge
 from stardial.profiling._loading.reader import load_contents
-from stardial.profiling._loading.without_source import without_source
 from stardial.profiling._recording.executions import SILENCE_NS
 from stardial.profiling._renderers import export, terminal
 from stardial.profiling._renderers.sections import executions as execution_sections
@@ -125,9 +124,7 @@ def _export(options: argparse.Namespace) -> None:
     export.check_suffix(options.output)
     profile = _load(options)
     refuse_overwriting(options.output, options.profile)
-    if options.no_source:
-        profile = profiling.Profile(without_source(profile._contents))
-    export.export(_selected(profile, options), options.output)
+    export.export(_selected(profile, options, not options.no_source), options.output)
     _name_execution(profile)
 
 
@@ -151,9 +148,11 @@ def _report_of(options: argparse.Namespace) -> Mapping[str, Any]:
     return _load(options).report(since=options.since, until=options.until, region=options.region)
 
 
-def _selected(profile: profiling.Profile, options: argparse.Namespace) -> ProfileAnalysis:
+def _selected(
+    profile: profiling.Profile, options: argparse.Namespace, shows_source: bool = True
+) -> ProfileAnalysis:
     selection = Selection(options.since, options.until, options.region)
-    return ProfileAnalysis(selection.apply(profile._contents))
+    return ProfileAnalysis(selection.apply(profile._contents), shows_source)
 
 
 def _load(options: argparse.Namespace) -> profiling.Profile:

@@ -25,19 +25,15 @@ from stardial.profiling._analysis.diff.verdict import judge
 from stardial.profiling._analysis.profile_analysis import ProfileAnalysis
 from stardial.profiling._analysis.report_types import ReportData
 from stardial.profiling._loading.reader import load_contents, load_executions
-from stardial.profiling._loading.without_source import without_source
 
 _Codelets = dict[tuple[str, str], Mapping[str, Any]]
 
 
-def load_reports(path: str | os.PathLike[str], with_source: bool = True) -> list[ExecutionReport]:
+def load_reports(path: str | os.PathLike[str]) -> list[ExecutionReport]:
     """Return a report for each execution that succeeded, or else the profile's usual report."""
     numbers: list[int | None] = [each.number for each in load_executions(path) if each.succeeded]
     loaded = (load_contents(path, None, number) for number in numbers or [None])
-    return [
-        execution_report(ProfileAnalysis(each if with_source else without_source(each)))
-        for each in loaded
-    ]
+    return [execution_report(ProfileAnalysis(each)) for each in loaded]
 
 
 def compare(

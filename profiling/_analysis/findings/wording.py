@@ -1,6 +1,9 @@
 """How findings name and quote a source line, and the wording that several rules share."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from stardial.profiling._loading.process import SourceLine
 
@@ -9,6 +12,17 @@ LONGER = 1.5
 MORE_TASKS = "Divide the work into more tasks, so that the last are shorter."
 
 _MAX_SHOWN = 100  # characters of a source line
+_may_quote = ContextVar("may_quote", default=True)
+
+
+@contextmanager
+def quoting(allowed: bool) -> Iterator[None]:
+    """Decide whether the findings that are worded in this block quote the source."""
+    token = _may_quote.set(allowed)
+    try:
+        yield
+    finally:
+        _may_quote.reset(token)
 
 
 def place(line: SourceLine | None) -> str:
@@ -19,8 +33,11 @@ def place(line: SourceLine | None) -> str:
 
 
 def quote(line: SourceLine | None) -> str:
-    """Return the end of a sentence about a line: its text, if the profile has that."""
-    if line is None or not line.text:
+    """Return the end of a sentence about a line: its text, if the profile has that.
+
+    Rules put source into a message only through this function, so that `quoting` can leave it out.
+    """
+    if line is None or not line.text or not _may_quote.get():
         return "."
     ellipsis = "..." if len(line.text) > _MAX_SHOWN else ""
     return f": `{line.text[:_MAX_SHOWN]}{ellipsis}`."

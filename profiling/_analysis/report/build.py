@@ -1,9 +1,11 @@
 """Puts the report together from its parts."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from stardial.profiling._analysis.findings.finding import Finding
 from stardial.profiling._analysis.findings.rules import find_all
+from stardial.profiling._analysis.findings.wording import quoting
 from stardial.profiling._analysis.profile_analysis import ProfileAnalysis
 from stardial.profiling._analysis.report import (
     executions,
@@ -80,14 +82,24 @@ def report_of(profile: ProfileAnalysis, findings: Sequence[Finding] | None = Non
     del report["failures"][_MAX_LISTED:], report["data"][_MAX_LISTED:]
     for kernel in (kernel for gpu in report["gpus"] for kernel in gpu["kernels"]):
         del kernel["lines"][_MAX_LISTED:]
+    if not profile.shows_source:
+        _remove_source(report)
     return report
 
 
 def ranked_findings(profile: ProfileAnalysis) -> list[Finding]:
     """Return the findings of all runs and GPUs, costliest first."""
-    return sorted(
-        find_all(profile.detail), key=lambda finding: round(finding.cost_ns), reverse=True
-    )
+    with quoting(profile.shows_source):
+        found = find_all(profile.detail)
+    return sorted(found, key=lambda finding: round(finding.cost_ns), reverse=True)
+
+
+def _remove_source(report: ReportData) -> None:
+    for entry in chain(report["lines"], report["pools"]):
+        entry["text"] = None
+    for gpu in report["gpus"]:
+        for entry in chain(gpu["copies"], *(kernel["lines"] for kernel in gpu["kernels"])):
+            entry["text"] = None
 
 
 def _entries(findings: Sequence[Finding], origin: int) -> list[FindingEntry]:

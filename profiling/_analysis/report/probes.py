@@ -80,7 +80,7 @@ def kernels(profile: ProfileAnalysis) -> list[KernelEntry]:
                 summary.add(launch, run.texts[run.tasks["name"][row]])
         for file, lines in run.source.items():
             source[file] = source.get(file, {}) | lines
-    return times.ranked(summary.entries(source))
+    return times.ranked(summary.entries(source if profile.shows_source else {}))
 
 
 def _add_kernel_times(times: KernelTimes, timeline: Timeline, run: Run) -> None:

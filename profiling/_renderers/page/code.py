@@ -22,15 +22,17 @@ class Code:
     The stacks form a tree: a stack is its `parent` with one more `frame` inside it.
     """
 
-    def __init__(self, stacks: Table) -> None:
+    def __init__(self, stacks: Table, shows_source: bool) -> None:
         self._stacks = stacks
+        self._shows_source = shows_source
         self._lines: dict[tuple[int, SourceLine], int] = {}
         self._texts: dict[tuple[int, SourceLine], str] = {}
         self._frames: dict[tuple[str, str, int, int], int] = {}
         self._files: dict[tuple[int, str], str] = {}
 
     def add_files(self, files: Mapping[str, str], side: int) -> None:
-        self._files |= {(side, path): text for path, text in files.items()}
+        if self._shows_source:
+            self._files |= {(side, path): text for path, text in files.items()}
 
     def add_stacks(self, stacks: Sequence[tuple[FrameEvent, ...]], side: int) -> Ints:
         """Return the page's number for each stack, or `NEVER` for an empty one."""
@@ -50,7 +52,7 @@ class Code:
     def line(self, line: SourceLine, side: int) -> int:
         """Return a line's number. A lambda or a comprehension belongs to the line that it is in."""
         place = line._replace(function="" if line.line else line.function, text=None)
-        if line.text:
+        if line.text and self._shows_source:
             self._texts[side, place] = line.text
         return self._lines.setdefault((side, place), len(self._lines))
 

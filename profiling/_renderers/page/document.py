@@ -45,7 +45,7 @@ def embedded(profile: ProfileAnalysis) -> str:
 def _render(
     title: str, profiles: Mapping[str, ProfileAnalysis], changes: Sequence[Section]
 ) -> Iterator[str]:
-    page, sides = Page(), []
+    page, sides = Page(all(each.shows_source for each in profiles.values())), []
     found: list[dict[str, object]] = []
     articles = [_article_html("changes", changes)] if changes else []
     for name, profile in profiles.items():

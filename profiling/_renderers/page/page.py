@@ -46,10 +46,10 @@ class Stored(NamedTuple):
 
 
 class Page:
-    def __init__(self) -> None:
+    def __init__(self, shows_source: bool) -> None:
         self.tables: defaultdict[str, Table] = defaultdict(Table)
         self.labels = Labels()
-        self.code = Code(self.tables["stack"])
+        self.code = Code(self.tables["stack"], shows_source)
         self.task_places: dict[Run, Ints] = {}
         """For each row of a run's tasks, its place in the table of tasks, or `NEVER`."""
         self.side = -1

@@ -28,7 +28,9 @@ _MEMORY = {0: "", stored.PAGEABLE: ',"memory":"pageable"', stored.PINNED: ',"mem
 
 
 class ActivityEvents:
-    def __init__(self, activity: Activity, gpus: Sequence[GpuAnalysis], tracks: Tracks) -> None:
+    def __init__(
+        self, activity: Activity, gpus: Sequence[GpuAnalysis], tracks: Tracks, shows_source: bool
+    ) -> None:
         self._activity = activity
         self._process = process = activity.process
         self._gpus = gpus
@@ -37,7 +39,8 @@ class ActivityEvents:
             number: json.dumps(kernel_label(names.demangled(symbol), names.short(symbol)))
             for number, symbol in process.kernel_names.items()
         }
-        self._lines = [*map(_line_arguments, process.lines), ""]  # The last is for NEVER.
+        self._lines = [_line_arguments(line, shows_source) for line in process.lines]
+        self._lines.append("")  # This one is for NEVER.
         self._task_arguments = functools.lru_cache(maxsize=1024)(self._describe_task)
         self._track_of_call = np.zeros(len(activity.calls), np.int32)
 
@@ -123,11 +126,11 @@ class ActivityEvents:
         return f',"task":{json.dumps(name)},"task_id":{number}'
 
 
-def _line_arguments(line: SourceLine) -> str:
+def _line_arguments(line: SourceLine, shows_source: bool) -> str:
     """Return the JSON members that describe a line, each with a comma before it."""
     members = {
         "line": f"{line.file}:{line.line}" if line.file else line.function,
-        "source": line.text,
+        "source": line.text if shows_source else None,
     }
     return "".join(f',"{key}":{json.dumps(text)}' for key, text in members.items() if text)
 

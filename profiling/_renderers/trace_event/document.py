@@ -41,4 +41,4 @@ def _events(profile: ProfileAnalysis) -> Iterator[str]:
     for activity in activities:
         tracks = Tracks(next(pids), tids, flows, activity.process.offset - contents.start)
         gpus = [gpu for gpu in profile.gpus if gpu.timeline.activity is activity]
-        yield from ActivityEvents(activity, gpus, tracks).events()
+        yield from ActivityEvents(activity, gpus, tracks, profile.shows_source).events()

@@ -4,10 +4,8 @@
 """
 
 import json
-import shutil
 
 import pytest
-from support import ROOT
 
 from stardial import profiling
 
@@ -22,12 +20,9 @@ SLOW = [
 ]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("ordinary")
-    archive = ROOT / "tests/fixtures/ordinary-recordings.tar.xz"
-    shutil.unpack_archive(archive, folder, filter="data")
-    return folder
+@pytest.fixture
+def folder(ordinary_recordings):
+    return ordinary_recordings
 
 
 def report_of(folder, name):

@@ -238,6 +238,16 @@ def test_lines_are_followed_when_they_move(file):
     assert changed_lines(before, after) == [("step()", 3, 500 * MS)]
 
 
+def test_lines_that_move_are_followed_even_if_their_text_is_left_out(diff):
+    before = sampled("/a.py", [("load()", 200), ("step()", 400)])
+    after = sampled("/a.py", [None, ("load()", 200), ("step()", 400)])
+    with mock.patch("stardial._cli.diff.load_reports", {"before": before, "after": after}.get):
+        _, data, _ = diff("--no-source")
+    moves = [(each["was"]["line"], each["line"], each["changed"]) for each in data["lines"]]
+    assert moves == [(1, 2, False), (2, 3, False)]
+    assert "step()" not in json.dumps(data)
+
+
 @pytest.mark.parametrize("file", ["/a.py", "/b.py"])
 def test_lines_that_were_edited_added_or_removed_are_named(file):
     before = sampled("/a.py", [("sleep(1)", 100), ("gone()", 60), ("same()", 300)])
