@@ -315,6 +315,8 @@ int64_t sample_threads(const Round *round, Log *changes) {
         Thread *thread = &threads[n];
         int64_t cpu = thread->is_listed ? cpu_time(clock_of_thread(thread->python.id)) : -1;
         if (cpu < thread->cpu) { /* It has ended, and another thread may have its id by now. */
+            if (cpu < 0)
+                take_name(thread); /* It may have been given one since its last sample. */
             log_end(thread, round, changes);
             close_files(thread);
             continue;

@@ -193,10 +193,12 @@ if __name__ == "__main__":
     assert asleep <= sum(thread["states"]["sleeping"] for thread in report["threads"])
 
 
-def test_a_thread_has_the_last_name_that_it_was_given(tmp_path):
+@pytest.mark.parametrize(("before", "after"), [(0, 0.3), (0.3, 0)])
+def test_a_thread_has_the_last_name_that_it_was_given(tmp_path, before, after):
     def rename():
+        time.sleep(before)
         threading.current_thread().name = "loader"
-        time.sleep(0.1)
+        time.sleep(after)
 
     with profiling.record(tmp_path / "run.stardial"):
         thread = threading.Thread(target=rename)
