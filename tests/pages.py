@@ -1,5 +1,6 @@
 """Drives an exported page as a user would, through what it shows. Times are in ms."""
 
+import json
 import re
 import shutil
 from collections import Counter
@@ -7,6 +8,11 @@ from collections import Counter
 from profiles import MS
 
 NEXT_FRAME = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
+
+def layout_in(html):
+    """Return the data that a page's script is given."""
+    return json.loads(re.search(r'id="layout">(.*?)</script>', html)[1])
 
 
 def launch(playwright):

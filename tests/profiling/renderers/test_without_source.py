@@ -5,6 +5,7 @@ import json
 import re
 
 import pytest
+from pages import layout_in
 
 from stardial._cli import main
 from stardial.profiling._loading.reader import load_contents
@@ -31,11 +32,6 @@ def written(output, *command):
     return output.read_text()
 
 
-def findings_in(page):
-    layout = json.loads(re.search(r'id="layout"[^>]*>(.*?)</script>', page)[1])
-    return layout["findings"]
-
-
 def source_in(text, profile):
     """Return the lines of the program that are in a text. Short lines can be there by chance."""
     (process,) = load_contents(profile).processes
@@ -50,11 +46,11 @@ def source_in(text, profile):
 
 
 def test_the_findings_lose_only_their_quotations(profile, tmp_path):
-    expected = findings_in(written(tmp_path / "whole.html", "export", profile))
+    expected = layout_in(written(tmp_path / "whole.html", "export", profile))["findings"]
     for finding in expected:
         finding["message"] = re.sub(r": `.*?`\.", ".", finding["message"])
     shared = written(tmp_path / "shared.html", "export", profile, "--no-source")
-    assert findings_in(shared) == expected
+    assert layout_in(shared)["findings"] == expected
 
 
 def test_no_line_of_the_program_is_left(profile, tmp_path, capsys):

@@ -1,13 +1,12 @@
 """The figures that the page is given, checked against the report without a browser."""
 
-import json
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from pages import layout_in
 from profiles import NESTED_FIXTURE, T, chain, write
 
 from stardial import profiling
@@ -17,8 +16,7 @@ from stardial.profiling._renderers.page import document
 
 
 def layout_of(profile):
-    page = "".join(document.render(profile._analysis()))
-    return json.loads(re.search(r'id="layout">(.*?)</script>', page)[1])
+    return layout_in("".join(document.render(profile._analysis())))
 
 
 def test_the_pieces_of_a_workers_sleep_add_up_to_the_reports_causes(path):
