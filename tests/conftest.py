@@ -35,6 +35,10 @@ settings.register_profile("long", settings.get_profile("seeded"), max_examples=3
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("last") is not None)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a real NVIDIA GPU")

@@ -62,7 +62,7 @@ class FakeCupti:
         )
         monkeypatch.setattr(probe, "subscription", subscription.Subscription())
         monkeypatch.setattr(opening, "_is_serial", False)
-        probe._create.cache_clear()
+        monkeypatch.setattr(probe, "_create", functools.cache(probe._Probe))
         _native.take(True)  # The new probe knows none of the ids that an earlier one was given.
 
     def call(self, name, correlation=None, arguments=None, inside=lambda: None):

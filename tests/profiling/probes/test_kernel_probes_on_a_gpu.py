@@ -1,4 +1,8 @@
-"""The kernel probes on a real GPU, with kernels whose figures are known beforehand."""
+"""The kernel probes on a real GPU, with kernels whose figures are known beforehand.
+
+They run last. A process that has used these probes keeps the GPU's sampling hardware, and can no
+longer record kernels that run at the same time.
+"""
 
 import ctypes
 import importlib.util
@@ -19,10 +23,9 @@ from support import ROOT, VISIBLE, eventually, python
 import stardial as sd
 from stardial import profiling
 from stardial.profiling import KernelMetrics, StallSampler
-from stardial.profiling._probes.activity import opening
 from stardial.profiling._probes.cupti import kernel_structures, library
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.last]
 N = 1 << 20
 LINEINFO = {} if os.getenv("NUMBA_ENABLE_CUDASIM") else {"lineinfo": True}
 
@@ -49,12 +52,6 @@ def gather(out, x, at):
     place = (i * 7919 + at) * 104729 % x.size
     value = x[place]  # planted
     out[i] = value + value  # its first use
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _leave_kernels_concurrent():
-    yield
-    opening.allow_concurrent_kernels()
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,6 @@ import os
 import pytest
 from support import VISIBLE, python
 
-from stardial.profiling._probes.kernels import session
-
 GPU_PROBES = "kernels", "activity", "preemption", "pcie", "energy"
 
 
@@ -48,10 +46,7 @@ def test_a_check_that_crashes_is_reported_and_the_others_go_on(tmp_path):
 @pytest.mark.gpu
 def test_every_gpu_probe_works_and_cuda_visible_devices_chooses_the_gpu():
     found = json.loads(python("-m", "stardial", "doctor", "--json", **VISIBLE).stdout)
-    broken = [p for p in found["probes"] if p["device"] != "CPU" and not p["works"]]
-    if session._session is not None:  # an earlier test has used the kernel probes in this process
-        broken = [p for p in broken if "another process has the GPU's sampling" not in p["detail"]]
-    assert broken == []
+    assert [p for p in found["probes"] if p["device"] != "CPU" and not p["works"]] == []
     command = "-m", "stardial", "pcie", "--timeout", "0.05"
     assert python(*command, CUDA_VISIBLE_DEVICES=found["gpus"][0]["uuid"]).returncode == 0
     hidden = python(*command, CUDA_VISIBLE_DEVICES="")
