@@ -15,7 +15,7 @@ from stardial.profiling._analysis.diff.entries import (
 )
 from stardial.profiling._base.text import duration, size
 from stardial.profiling._renderers.sections.labels import kernel_label, line_label
-from stardial.profiling._renderers.sections.layout import Section, table
+from stardial.profiling._renderers.sections.layout import Section, table, with_source
 
 _number = "{:,}".format
 _CHANGED = {True: "yes", False: "no", None: "perhaps"}
@@ -82,15 +82,12 @@ def _lines(lines: Sequence[LineChange]) -> list[Section]:
             line_label(line["file"], line["line"], line["function"]),
             *([_cell(line["total_ns"], duration)] if has_host else []),
             *([_cell(line["gpu_ns"], duration)] if has_gpu else []),
-            line["text"] or "",
         )
         for line in lines
     ]
     times = (["time"] if has_host else []) + (["on the GPU"] if has_gpu else [])
-    header = "line", *times, "source"
-    source = len(header) - 1
-    found = table(_title("Lines", lines), header, rows, prose=(0, source), names=(0, source))
-    return [section._replace(code=source) for section in found]
+    found = table(_title("Lines", lines), ("line", *times), rows, names=(0,))
+    return [with_source(section, [line["text"] for line in lines]) for section in found]
 
 
 def _kernels(kernels: Sequence[KernelChange]) -> list[Section]:

@@ -34,3 +34,17 @@ def table(
     lines = [f"The first {MAX_ROWS} rows are shown; --json has {more:,} more."] if more > 0 else []
     lines += dict.fromkeys(notes)
     return [Section(title, lines, header, rows[:MAX_ROWS], prose, names=names)] if rows else []
+
+
+def with_source(section: Section, texts: Sequence[str | None]) -> Section:
+    """Add a last column with each row's line of source, unless none of the rows has one."""
+    texts, column = texts[: len(section.rows)], len(section.header)
+    if not any(texts):
+        return section
+    return section._replace(
+        header=(*section.header, "source"),
+        rows=[(*row, text or "") for row, text in zip(section.rows, texts, strict=True)],
+        prose=(*section.prose, column),
+        names=(*section.names, column),
+        code=column,
+    )

@@ -9,7 +9,7 @@ from stardial.profiling._analysis.thread_report_types import SourceLineEntry, Th
 from stardial.profiling._base.text import count, duration, share
 from stardial.profiling._format.threads import STATES
 from stardial.profiling._renderers.sections.labels import line_label
-from stardial.profiling._renderers.sections.layout import Section
+from stardial.profiling._renderers.sections.layout import Section, with_source
 
 _MAX_LINES = 10
 _MAX_COMPUTING_LINES = 3
@@ -42,15 +42,13 @@ def _lines(lines: Sequence[SourceLineEntry], thread_count: int) -> list[Section]
             duration(line["total_ns"]),
             *([duration(line["gpu_ns"] or None)] if has_gpu else []),
             _summary(line["states"] or {}),
-            line["text"] or "",
         )
         for line in shown
     ]
-    header = "line", "time", *(["on the GPU"] if has_gpu else []), "spent", "source"
+    header = "line", "time", *(["on the GPU"] if has_gpu else []), "spent"
     notes = ["A line's time is summed over all threads."] if thread_count > 1 else []
-    source = len(header) - 1
-    prose, names = (0, source - 1, source), (0, source)
-    return [Section("Top lines", notes, header, rows, prose, code=source, names=names)]
+    section = Section("Top lines", notes, header, rows, prose=(0, len(header) - 1), names=(0,))
+    return [with_source(section, [line["text"] for line in shown])]
 
 
 def _top_lines(lines: Sequence[SourceLineEntry]) -> list[SourceLineEntry]:

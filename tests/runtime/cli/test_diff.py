@@ -248,6 +248,13 @@ def test_lines_that_move_are_followed_even_if_their_text_is_left_out(diff):
     assert "step()" not in json.dumps(data)
 
 
+def test_a_table_has_a_column_of_source_only_if_there_is_any(diff):
+    before, after = (sampled("/a.py", [("step()", time)]) for time in (200, 400))
+    with mock.patch("stardial._cli.diff.load_reports", {"before": before, "after": after}.get):
+        texts = [diff(*flags)[2] for flags in ((), ("--no-source",))]
+    assert [("a.py:1" in text, "source" in text) for text in texts] == [(True, True), (True, False)]
+
+
 @pytest.mark.parametrize("file", ["/a.py", "/b.py"])
 def test_lines_that_were_edited_added_or_removed_are_named(file):
     before = sampled("/a.py", [("sleep(1)", 100), ("gone()", 60), ("same()", 300)])
