@@ -144,11 +144,11 @@ class Analysis:
         """The time that a worker needs to take a typical task and to release it afterwards."""
         tasks, ran = self.run.tasks, self.run.ran
         taking, releasing = tasks["popped"] - tasks["pop"], tasks["released"] - tasks["end"]
-        # A CUDA worker that is in the next task's body notices only later that a task has ended.
-        for _, rows in split_by(tasks["worker"], np.flatnonzero(self.on_gpu)):
-            releasing[rows] -= self.running(rows).within(
-                tasks["end"][rows], tasks["released"][rows]
-            )
+        # A CUDA worker that is in the next task's body, or waits for that task's data, notices only
+        # later that a task has ended.
+        for worker, rows in split_by(tasks["worker"], np.flatnonzero(self.on_gpu)):
+            occupied = self.running(rows).joined(self.run.workers[worker].spans(WAITING))
+            releasing[rows] -= occupied.within(tasks["end"][rows], tasks["released"][rows])
         return median(taking[ran]) + median(releasing[ran])
 
     @cached_property
