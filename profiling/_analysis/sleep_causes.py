@@ -70,6 +70,20 @@ class SleepCauses:
         sums = [0, *(spans.overlap(sleep) for spans in self._covered[track.kind]), sleep.total]
         return dict(zip(CAUSES, np.diff(sums).tolist(), strict=True))
 
+    def continuing(self, track: Track, cause: str, window: tuple[int, int]) -> Ints:
+        """Return the length of each sleep with `nothing_left` that follows one for this cause.
+
+        Each counts for no longer than the sleep that it follows.
+        """
+        earlier, waking, last = (
+            self.spans(track, each).clipped(*window) for each in (cause, "waking", "nothing_left")
+        )
+        # A ready task counts as waking every sleeping worker, until one of them takes it.
+        lead = earlier.joined(waking)
+        _, leads, lasts = np.intersect1d(lead.ends, last.starts, return_indices=True)
+        before = earlier.within(lead.starts[leads], lead.ends[leads])
+        return np.asarray(np.minimum(before, (last.ends - last.starts)[lasts]))
+
     def pieces(self, track: Track) -> tuple[Ints, Ints, Ints]:
         """Cut a worker's sleep where its cause changes. Return the starts, ends and causes."""
         sleep, (changes, causes) = track.spans(SLEEPING), self._changes[track.kind]

@@ -30,3 +30,5 @@ class Finding:
     end_ns: int = 0
     tasks: Tasks | None = attrs.field(default=None, eq=False)
     """The tasks that it is about, which the page highlights."""
+    codelet: str | None = None
+    """The name of the codelet that the cure applies to. Its definition becomes the line."""

@@ -34,6 +34,7 @@ from stardial.profiling._analysis.findings.tasks.evidence import TaskEvidence
 from stardial.profiling._analysis.findings.threads.evidence import ThreadEvidence
 from stardial.profiling._analysis.findings.threads.rules import find_in_threads
 from stardial.profiling._analysis.profile_analysis import ProfileAnalysis
+from stardial.profiling._loading.run import Run
 
 # Findings of equal cost are reported in this order.
 _TASK_RULES: tuple[Callable[[TaskEvidence], Iterator[Finding]], ...] = (
@@ -69,18 +70,19 @@ def find_all(profile: ProfileAnalysis) -> list[Finding]:
     found: list[Finding] = []
     for analysis in profile.runs:
         work = profile.work_of(analysis.run)
-        found += _of_tasks(TaskEvidence(analysis, profile.gpus, sampled[work] if work else None))
+        evidence = TaskEvidence(analysis, profile.gpus, sampled[work] if work else None)
+        found += [_with_line(each, analysis.run, profile) for each in _of_tasks(evidence)]
     found += find_in_all_pools(profile.work, profile.contents.end - profile.contents.start)
     for threads in sampled.values():
         found += find_in_threads(threads)
     for gpu in profile.gpus:
         label = f"{gpu.timeline.name}: " if len(profile.gpus) > 1 else ""
-        evidence = GpuEvidence(*gpu, [analysis.run for analysis in profile.runs])
+        of_gpu = GpuEvidence(*gpu, [analysis.run for analysis in profile.runs])
         found += [
             attrs.evolve(finding, message=label + finding.message)
             for rule in _GPU_RULES
-            for finding in rule(evidence)
-            if finding.cost_ns >= evidence.min_cost
+            for finding in rule(of_gpu)
+            if finding.cost_ns >= of_gpu.min_cost
         ]
     return found
 
@@ -108,6 +110,16 @@ def _completed(finding: Finding, analysis: Analysis) -> Finding:
         start_ns=run.offset + start,
         end_ns=run.offset + end,
     )
+
+
+def _with_line(finding: Finding, run: Run, profile: ProfileAnalysis) -> Finding:
+    """Point a finding about a codelet to its `def`, if the recorded source has that."""
+    if finding.codelet is None:
+        return finding
+    for work in profile.work:
+        if work.process.holds(run) and (found := work.statements.definition(finding.codelet)):
+            return attrs.evolve(finding, file=found.file, line=found.first)
+    return finding
 
 
 def _stretch(finding: Finding, analysis: Analysis) -> tuple[int, int]:

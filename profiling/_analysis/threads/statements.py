@@ -1,4 +1,4 @@
-"""Finds the statements around a line in the user's source: loops, `with` blocks and stores."""
+"""Finds statements in the user's source: functions, loops, `with` blocks and stores."""
 
 import ast
 import functools
@@ -78,6 +78,18 @@ class Statements:
                 or (isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store))
             }
         )
+
+    def definition(self, name: str) -> Block | None:
+        """Return the only function with this name, not counting a CUDA body that shares it."""
+        found = [
+            _block(file, node)
+            for file, source in self.sources.items()
+            if name in source
+            for node in ast.walk(self.tree(file))
+            if isinstance(node, ast.FunctionDef) and node.name == name
+            if not any(ast.unparse(d).startswith(f"{name}.cuda") for d in node.decorator_list)
+        ]
+        return found[0] if len(found) == 1 else None
 
     def is_in_a_coroutine(self, file: str, line: int) -> bool:
         return isinstance(self._in_function(file, line)[0], ast.AsyncFunctionDef)

@@ -1,14 +1,21 @@
 """Tests of the findings, on profiles that were written to have a known cause."""
 
+import profiles
 import pytest
 from profiles import MS, NESTED_FIXTURE, T, chain, side_by_side, write, write_nested
 
 from stardial import profiling
+from stardial.profiling._analysis.analysis import Analysis
 from stardial.profiling._analysis.predict import predict
+from stardial.profiling._analysis.threads.statements import Statements
+from stardial.profiling._format import database
+from stardial.profiling._format.events.process.source_file import SourceFileEvent
+from stardial.profiling._format.events.process.status import StatusEvent
 from stardial.profiling._format.events.replayed import ReplayedEvent
 from stardial.profiling._format.events.source import SourceEvent
 from stardial.profiling._format.events.step import StepEvent
 from stardial.profiling._format.events.wait import WaitEvent
+from stardial.profiling._loading.importers.output import Output
 
 
 def copies(count, eviction):
@@ -28,7 +35,7 @@ MISPLACED = [
 COLD = [T("lib", 0, 0, 100), *(T("lib", 0, 100 + n, 1, (n,)) for n in range(20))]
 DASK = {"events": [SourceEvent("worker 0", "tcp://w", "clock", 0, 0)]}
 KNOWN_CAUSES = [  # the kind, its cost in ms, the schedule, the machine, a phrase of the message
-    ("serial_chain", 142.5, chain(20), {"ncpu": 4}, "20 tasks, mostly 'link'"),
+    ("serial_chain", 150, chain(20), {"ncpu": 4}, "20 tasks, mostly 'link'"),
     (
         "submission_bound",
         171.25,
@@ -128,6 +135,80 @@ def test_a_known_cause_is_the_first_finding(tmp_path, kind, cost, schedule, mach
     assert [f["cost_ns"] for f in findings] == sorted(
         (f["cost_ns"] for f in findings), reverse=True
     )
+
+
+CODELETS = "link", "work", "sum", "tiny", "lib", "gemm"
+SOURCE = "".join(f"def {name}(x): ...\n" for name in CODELETS)
+NOT_ABOUT_A_CODELET = "submission_bound", "gil_bound", "oversubscribed", "eviction", "gpu_shared"
+
+
+@pytest.mark.parametrize("case", KNOWN_CAUSES, ids=[case[0] for case in KNOWN_CAUSES])
+def test_the_line_is_that_of_the_codelet_in_the_message(tmp_path, case):
+    kind, _, schedule, options, _ = case
+    until = write(tmp_path / "p", schedule, **options).report()["wall_ns"]
+    output = Output(connection := database.open_for_writing(tmp_path / "p"))
+    output.add(StatusEvent())
+    output.add(SourceFileEvent("/app/main.py", SOURCE))
+    output.finish(0, until, 0, profiles.machine())
+    database.close(connection)
+    finding = profiling.load(tmp_path / "p").report()["findings"][0]
+    if kind in NOT_ABOUT_A_CODELET:
+        assert finding["line"] is None
+    else:
+        assert finding["file"] == "/app/main.py"
+        assert f"'{CODELETS[finding['line'] - 1]}'" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("sources", "line"),
+    [
+        (["@sd.codelet(sd.RW)\ndef step(x): ..."], 2),
+        (["def main():\n    def step(x): ..."], 2),
+        (["def step(x): ...\n@step.cuda(arrays='cupy')\ndef step(x): ..."], 1),
+        (["class A:\n    def step(x): ...\nclass B:\n    def step(x): ..."], None),
+        (["def step(x): ...", "def step(y): ..."], None),
+        (["from library import step"], None),
+        (["def step(x): ...", "def step(: not Python"], 1),
+    ],
+)
+def test_a_name_gives_a_line_only_if_one_function_has_it(sources, line):
+    statements = Statements({f"{n}.py": source for n, source in enumerate(sources)})
+    found = statements.definition("step")
+    assert (found and found.first) == line
+
+
+@pytest.mark.parametrize(
+    ("schedule", "costs"),
+    [
+        (chain(8), {"serial_chain": 60}),  # Without the chain, they would take 20 ms and not 80.
+        (ONE_BY_ONE[:16], {"submission_bound": 52.5}),
+        (side_by_side(3, 4), {"imbalance": 2.5}),
+        ([*chain(8), T("sum", 0, 80, 100, (7,))], {"serial_chain": 67.5, "imbalance": 67.5}),
+        ([*side_by_side(5, 4), T("sum", 0, 20, 0.2, tuple(range(5)))], {"imbalance": 7.45}),
+        (
+            [T("load", 0, 0, 100), *(T("work", n, 100, 10, (0,)) for n in range(4))],
+            {"imbalance": 65, "serial_chain": 10},
+        ),
+    ],
+    ids=[
+        "a chain",
+        "one by one",
+        "too few tasks",
+        "a long last task",
+        "a join",
+        "a long first task",
+    ],
+)
+def test_idle_time_is_divided_between_a_chain_and_imbalance(tmp_path, schedule, costs):
+    findings = write(tmp_path / "p", schedule, ncpu=4).report()["findings"]
+    assert {finding["kind"]: finding["cost_ns"] / MS for finding in findings} == costs
+
+
+def test_a_wait_for_the_next_tasks_data_is_not_the_runtimes_overhead(tmp_path):
+    """The worker notices that a task has ended only when the next one's data is there."""
+    schedule = chain(20, 1, 10, waiting=9, overhead=9)
+    (run,) = write(tmp_path / "p", schedule, ncpu=0, ncuda=1)._runs
+    assert Analysis(run).worker_overhead == 0
 
 
 @pytest.mark.parametrize(

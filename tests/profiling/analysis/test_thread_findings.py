@@ -204,7 +204,7 @@ KNOWN_CAUSES = {  # the kind, a text on its line, its cost in ms, a phrase, the 
             "others": [[Doing(1000, "running", "parse")]],
         },
     ),
-    "a long task": ("imbalance", None, 300, "took 450 ms", with_a_late_task(crunching(450))),
+    "a long task": ("imbalance", "def work", 300, "took 450 ms", with_a_late_task(crunching(450))),
 }  # fmt: skip
 
 

@@ -47,7 +47,8 @@ def _numba(evidence: TaskEvidence) -> Finding:
     )
     cost = min(evidence.average_time_in(COMPILING) + evidence.dependency_idle.compiling, total)
     cost = max(cost, compiling[evidence.path].sum()) * max(0, 1 - without_gil - starting)
-    return Finding(kind=KIND, cost_ns=cost, message=message, tasks=evidence.tasks_at(compiling > 0))
+    tasks = evidence.tasks_at(compiling > 0)
+    return Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks, codelet=name)
 
 
 def _first_gpu_tasks(evidence: TaskEvidence) -> Finding:
@@ -55,12 +56,12 @@ def _first_gpu_tasks(evidence: TaskEvidence) -> Finding:
 
     Without the GPU's activity, that is the only sign of other compilers and of start-up.
     """
-    excess = evidence.gpu_idle.sum()
+    excess, name = evidence.gpu_idle.sum(), evidence.top_codelet(evidence.gpu_idle)
     message = (
         f"The first GPU tasks of codelets took {duration(excess)} longer than usual, mostly "
-        f"'{evidence.top_codelet(evidence.gpu_idle)}'. That happens when CuPy compiles a "
-        "kernel or a library starts up. Run each codelet once before the part that you time."
+        f"'{name}'. That happens when CuPy compiles a kernel or a library starts up. Run each "
+        "codelet once before the part that you time."
     )
     cost = excess * evidence.worker_weights["cuda"] + evidence.dependency_idle.gpu_idle
     tasks = evidence.tasks_at(evidence.gpu_idle > 0)
-    return Finding(kind=KIND, cost_ns=min(cost, excess), message=message, tasks=tasks)
+    return Finding(kind=KIND, cost_ns=min(cost, excess), message=message, tasks=tasks, codelet=name)

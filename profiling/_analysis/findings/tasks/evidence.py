@@ -56,7 +56,8 @@ class DependencyIdleTime(NamedTuple):
     """A GPU task's body kept its GPU waiting."""
     held_up: float
     """A task lacked a core, waited for the GIL or a lock, or collected garbage."""
-    stragglers: float
+    long_tasks: float
+    """A task was unusually long, or would keep workers waiting even without the chain."""
     chain: float
     """The remainder: ordinary work, in tasks that have to run one after another."""
 
@@ -177,6 +178,16 @@ class TaskEvidence:
     def average_sleep(self, cause: str) -> float:
         return self._average(lambda track: self.sleep[track][cause])
 
+    def sleep_continuing(self, cause: str) -> float:
+        """Return the part of the sleep with `nothing_left` that only continues one for this cause.
+
+        Workers that sleep through a chain also sleep through its last task, although no task waits
+        for that one. That much is the fault of the chain, up to the length of its usual task.
+        """
+        causes, window = self.analysis.sleep_causes, (self.analysis.start, self.analysis.end)
+        usual = median(self.analysis.span[self.path])
+        return self._average(lambda t: causes.continuing(t, cause, window).clip(max=usual).sum())
+
     # Tasks that took longer than they had to. Each array has a value for every task.
 
     @cached_property
@@ -246,23 +257,27 @@ class TaskEvidence:
     @cached_property
     def dependency_idle(self) -> DependencyIdleTime:
         analysis, path = self.analysis, self.path
-        misplaced = self.misplaced_excess[path].sum()
-        gpu_idle = self.gpu_idle[path].sum()
-        stragglers = self.straggler_excess[path].sum()
-        held_up = analysis.held_up[path].sum()
+        misplaced, gpu_idle = self.misplaced_excess[path], self.gpu_idle[path]
+        stragglers, held_up = self.straggler_excess[path], analysis.held_up[path]
+        ordinary = analysis.executing[path] - (misplaced + gpu_idle + held_up + stragglers)
         on_path = DependencyIdleTime(
             compiling=analysis.compiling[path].sum(),
             preempted=analysis.preempted[path].sum(),
             waiting_for_data=analysis.waiting[path].sum(),
             overhead=analysis.task_overhead * len(path),
-            misplaced=misplaced,
-            gpu_idle=gpu_idle,
-            held_up=held_up,
-            stragglers=stragglers,
-            chain=analysis.executing[path].sum() - (misplaced + gpu_idle + held_up + stragglers),
+            misplaced=misplaced.sum(),
+            gpu_idle=gpu_idle.sum(),
+            held_up=held_up.sum(),
+            long_tasks=stragglers.sum(),
+            chain=ordinary.sum(),
         )
-        idle, whole = self.average_sleep("dependencies"), max(1, sum(on_path))
-        return DependencyIdleTime(*(float(idle * time / whole) for time in on_path))
+        sleep = self.average_sleep("dependencies") + self.sleep_continuing("dependencies")
+        whole = max(1, sum(on_path))
+        idle = DependencyIdleTime(*(float(sleep * time / whole) for time in on_path))
+        # If the path's tasks were independent, workers could still have to wait for the longest.
+        longest = ordinary[~self.run.is_total[path]].max(initial=0)
+        chain = min(idle.chain, float(on_path.chain - longest))
+        return idle._replace(chain=chain, long_tasks=idle.long_tasks + idle.chain - chain)
 
     # Compilation.
 

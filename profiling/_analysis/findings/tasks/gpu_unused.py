@@ -33,12 +33,13 @@ def _cpu_only_tasks(evidence: TaskEvidence) -> Iterator[Finding]:
         )
     else:
         advice = "Give that codelet a CUDA body, and data that fits in the GPU's memory."
-    idle = _gpu_sleep_during(analysis, rows)
+    idle, name = _gpu_sleep_during(analysis, rows), evidence.top_codelet(analysis.active, rows)
     message = (
         f"The GPU was idle for {duration(idle)} while CPU workers ran tasks that it cannot run, "
-        f"mostly '{evidence.top_codelet(analysis.active, rows)}'. {advice}"
+        f"mostly '{name}'. {advice}"
     )
-    yield Finding(kind=KIND, cost_ns=idle, message=message, tasks=evidence.tasks_at(rows))
+    tasks = evidence.tasks_at(rows)
+    yield Finding(kind=KIND, cost_ns=idle, message=message, tasks=tasks, codelet=name)
 
 
 def _tasks_faster_on_the_gpu(evidence: TaskEvidence) -> Iterator[Finding]:
@@ -53,7 +54,8 @@ def _tasks_faster_on_the_gpu(evidence: TaskEvidence) -> Iterator[Finding]:
         f'{cpu} on a core and {gpu} on the GPU. Submit it with options(where="cuda").'
     )
     cost = _gpu_sleep_during(analysis, rows) * excess.sum() / analysis.span[rows].sum()
-    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=evidence.tasks_at(rows))
+    tasks = evidence.tasks_at(rows)
+    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks, codelet=name)
 
 
 def _gpu_sleep_during(analysis: Analysis, rows: Ints) -> float:

@@ -21,16 +21,20 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
     row = int((stragglers if stragglers.any() else own_work).argmax())
     if not stragglers.any() and row in evidence.small_tasks:
         return  # Splitting tasks that are too small already would only add overhead.
-    message = f"Some workers ran out of tasks while others were still busy. {_cure(evidence, row)}"
+    name = evidence.run.texts[evidence.tasks["name"][row]]
+    message = "Some workers ran out of tasks while others were still busy. "
+    message += _cure(evidence, row, name)
     out_of_tasks = evidence.average_sleep("nothing_left") - _sleep_behind_delays(evidence)
-    cost = out_of_tasks * (1 - _share_explained(evidence)) + evidence.dependency_idle.stragglers
+    out_of_tasks -= sum(map(evidence.sleep_continuing, ("dependencies", "not_submitted")))
+    cost = max(0, out_of_tasks) * (1 - _share_explained(evidence))
+    cost += evidence.dependency_idle.long_tasks
     tasks = evidence.tasks_at(np.array([row]))
-    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks)
+    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks, codelet=name)
 
 
-def _cure(evidence: TaskEvidence, row: int) -> str:
+def _cure(evidence: TaskEvidence, row: int, name: str) -> str:
     """Return an example and advice, given the task that took longest or was most unusual."""
-    analysis, name = evidence.analysis, evidence.run.texts[evidence.tasks["name"][row]]
+    analysis = evidence.analysis
     time, usual = analysis.executing[row] - analysis.held_up[row], evidence.usual_own_time[row]
     among = ""
     if time < LONGER * usual:

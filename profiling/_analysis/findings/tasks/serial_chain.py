@@ -30,8 +30,8 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
             f"{duration(length)} ({share(length, analysis.makespan)} of the run), and more workers "
             f"cannot shorten it. {_advice(evidence)}"
         )
-    tasks = evidence.tasks_at(path)
-    yield Finding(kind=KIND, cost_ns=evidence.dependency_idle.chain, message=message, tasks=tasks)
+    cost, tasks = evidence.dependency_idle.chain, evidence.tasks_at(path)
+    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks, codelet=name)
 
 
 def _advice(evidence: TaskEvidence) -> str:

@@ -23,5 +23,5 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
         f"runtime spends {duration(analysis.task_overhead)} on each task and handles one at a "
         f"time. Merge them into larger tasks.{evidence.capture_advice}"
     )
-    tasks = evidence.tasks_at(small)
-    yield Finding(kind=KIND, cost_ns=evidence.small_task_cost, message=message, tasks=tasks)
+    cost, tasks = evidence.small_task_cost, evidence.tasks_at(small)
+    yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks, codelet=name)

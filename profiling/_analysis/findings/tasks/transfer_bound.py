@@ -33,8 +33,9 @@ def _runtime_copies(evidence: TaskEvidence) -> Iterator[Finding]:
     transfers = evidence.run.transfers
     copies = transfers[~(transfers["eviction"] | evidence.from_peers)]
     if len(copies):
+        name = evidence.top_codelet(evidence.analysis.waiting)
         message = (
-            f"Tasks, mostly '{evidence.top_codelet(evidence.analysis.waiting)}', waited while "
+            f"Tasks, mostly '{name}', waited while "
             f"{size(copies['nbytes'].sum())} were copied between the host and the GPU. "
             f"{evidence.describe_top_handle(copies)} Run all the tasks that use an array on one "
             "kind of worker with options(where=...), use sd.W for an array that is overwritten, "
@@ -42,7 +43,7 @@ def _runtime_copies(evidence: TaskEvidence) -> Iterator[Finding]:
         )
         cost = evidence.data_wait.for_other_copies
         tasks = evidence.tasks_at(evidence.analysis.waiting > 0)
-        yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks)
+        yield Finding(kind=KIND, cost_ns=cost, message=message, tasks=tasks, codelet=name)
 
 
 def _unexplained_traffic(evidence: TaskEvidence) -> Iterator[Finding]:
