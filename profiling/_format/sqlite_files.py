@@ -8,8 +8,10 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path, PurePath
+from typing import Any
 
 # A killed writer leaves a log or a journal, and SQLite must write in order to recover from it. It
 # also fails on a file system without locks or shared memory.
@@ -23,7 +25,29 @@ _CANNOT_READ_IN_PLACE = (
 )
 
 
-def connect(path: Path, mode: str, timeout: float) -> sqlite3.Connection:
+class _Reader(sqlite3.Connection):
+    """A connection that closes its cursors with itself.
+
+    Otherwise a half-read one keeps the file locked for as long as a traceback refers to it.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._cursors = weakref.WeakSet[sqlite3.Cursor]()
+
+    def execute(self, *args: Any) -> sqlite3.Cursor:
+        self._cursors.add(cursor := super().execute(*args))
+        return cursor
+
+    def close(self) -> None:
+        while self._cursors:
+            self._cursors.pop().close()
+        super().close()
+
+
+def connect(
+    path: Path, mode: str, timeout: float, factory: type[sqlite3.Connection] = sqlite3.Connection
+) -> sqlite3.Connection:
     """Open a file in one of SQLite's modes: ro, rw or rwc. The caller begins each transaction."""
     return sqlite3.connect(
         f"{uri(path.absolute())}?mode={mode}",
@@ -31,6 +55,7 @@ def connect(path: Path, mode: str, timeout: float) -> sqlite3.Connection:
         isolation_level=None,
         check_same_thread=False,
         uri=True,
+        factory=factory,
     )
 
 
@@ -67,7 +92,7 @@ def _begin_in_place(path: Path, timeout: float) -> sqlite3.Connection:
 
 
 def _begin(path: Path, mode: str, timeout: float) -> sqlite3.Connection:
-    connection = connect(path, mode, timeout)
+    connection = connect(path, mode, timeout, _Reader)
     try:
         connection.execute("BEGIN")
         connection.execute("PRAGMA schema_version").fetchone()  # The first read takes the lock.

@@ -116,6 +116,15 @@ def test_a_profile_with_any_value_changed_is_refused_or_can_be_used(originals, d
     assert status == 0 or command[0] == "predict"  # It refuses workers that a task cannot use.
 
 
+def test_the_error_of_a_refused_profile_does_not_keep_it_locked(tmp_path):
+    write(tmp_path / "p", chain(2), 1, 1, copies=[(0, 1, "x", n, n + 1, 0) for n in range(3)])
+    alter(tmp_path / "p", f"UPDATE transfer_rows SET src = {2**57}")
+    with pytest.raises(profiling.ProfileError, match="damaged") as _kept:
+        profiling.load(tmp_path / "p")
+    alter(tmp_path / "p", "DELETE FROM transfer_rows")
+    assert len(profiling.load(tmp_path / "p").tasks) == 2
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
