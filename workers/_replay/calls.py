@@ -42,8 +42,7 @@ class NativeCall:
             trampoline = _trampoline(record_type, compiled.signature.return_type)
             record = _recorder(record_type)(address, values)
         except Exception as error:
-            cause = next((line for line in str(error).splitlines() if _is_a_cause(line)), "")
-            raise NotNative(f"Numba cannot compile this call: {cause.strip()}") from error
+            raise NotNative(f"Numba cannot compile this call: {_cause(error)}") from error
         self.function: int = trampoline.address
         self.arguments: int = record.data
         self._referred_to = compiled, record, values
@@ -89,8 +88,12 @@ def _compile(body: Any, argument_types: tuple[Any, ...]) -> tuple[Any, int]:
     return compiled, compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
 
 
-def _is_a_cause(line: str) -> bool:
-    return bool(line.strip()) and not line.startswith("Failed in ")
+def _cause(error: Exception) -> str:
+    """Return the first line that says what is wrong. Numba colours it if colorama is installed."""
+    from rich.text import Text
+
+    lines = map(str.strip, Text.from_ansi(str(error)).plain.splitlines())
+    return next((line for line in lines if line and not line.startswith("Failed in ")), "")
 
 
 def _arguments_in(context: Any, builder: Any, address: Any, record_type: Any) -> Any:
