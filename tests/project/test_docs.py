@@ -29,6 +29,7 @@ SNIPPETS = [
 ]
 
 
+@pytest.mark.last  # On a GPU, some of them use the kernel probes.
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_a_snippet_runs_and_its_assertions_hold(code, tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)

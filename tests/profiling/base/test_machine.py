@@ -131,6 +131,8 @@ sys.modules.update(fcntl=None, resource=None)
 sys.platform = "win32"
 import stardial as sd
 from stardial._cli import main
+from stardial.profiling._probes.activity import devices
+devices.driver = lambda: None  # Windows has no libcuda.so.1.
 with sd.Runtime(ncpu=2, ncuda=0, sched="dmda", trace=sys.argv[1]) as rt:
     rt.submit(abs, -1)
 sys.exit(main(["report", sys.argv[1], "--json"]))

@@ -11,6 +11,7 @@ from stardial import profiling
 
 @pytest.mark.parametrize("gpu", [False, True])
 def test_it_finishes_its_work_and_its_profile(tmp_path, gpu):
+    sd.Runtime(1, 0, trace=tmp_path / "first").shutdown()  # CUPTI keeps files open once it is used.
     before, array = leftovers(), np.zeros(1)
     options = {"ncpu": 1, "trace": tmp_path / "run"}
     rt = runtime_on([FakeDevice()], **options) if gpu else sd.Runtime(ncuda=0, **options)
