@@ -127,9 +127,13 @@ class JobReplay(Execution):
         with graph.lock:
             self._first = None
             self._batches.pop(node, None)
-            while self._wants_a_batch():
-                self._make_batch()
+            self._make_batches()
         self._dispatcher.release_step(node)
+
+    def _make_batches(self) -> None:
+        """This loop has a function of its own for the reason that `interrupts.py` gives."""
+        while self._wants_a_batch():
+            self._make_batch()
 
     def _wants_a_batch(self) -> bool:
         has_more = self._passes_made < self.passes and self.plan.tasks and not self.is_stopped
