@@ -1,8 +1,16 @@
 """A thread that polls a probe at a fixed interval."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
+from queue import Empty
+
+from stardial.profiling._base.wait_queue import WaitQueue
+
+_STOP = object()
+_LONGEST_WAIT = 5.0  # seconds; a signal handler may ask for a step that its own thread holds up
+_CHECK_INTERVAL = 0.05
 
 
 class Poller:
@@ -18,25 +26,39 @@ class Poller:
         step: Callable[[bool], None],
         failed: Callable[[Exception], None],
     ) -> None:
-        self._stopping = threading.Event()
+        self._requests = WaitQueue()
+        """Each is `_STOP`, or a queue on which to report that a step has been run."""
         self._thread = threading.Thread(
             target=self._serve, args=(interval, step, failed), name=f"stardial {name}", daemon=True
         )
         self._thread.start()
 
+    def poll_now(self) -> None:
+        """Have the thread run a step, and wait for it. Ctrl-C ends the wait, but not the step."""
+        self._requests.put(reply := WaitQueue())
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while self._thread.is_alive() and time.monotonic() < deadline:
+            with contextlib.suppress(Empty):
+                reply.get(_CHECK_INTERVAL)
+                return
+
     def stop(self) -> None:
-        """Run one more step, with `last` true, and wait for the thread to end."""
-        self._stopping.set()
+        """Run one more step, with `last` true, and wait for the thread to end. Idempotent."""
+        self._requests.put(_STOP)
         self._thread.join()
 
     def _serve(
         self, interval: float, step: Callable[[bool], None], failed: Callable[[Exception], None]
     ) -> None:
-        last, due = False, time.monotonic()
+        request, due = None, time.monotonic() + interval
         try:
-            while not last:
-                due = max(due + interval, time.monotonic())
-                last = self._stopping.wait(due - time.monotonic())
-                step(last)
+            while request is not _STOP:
+                try:
+                    request = self._requests.get(max(0, due - time.monotonic()))
+                except Empty:
+                    request, due = None, max(due + interval, time.monotonic())
+                step(request is _STOP)
+                if isinstance(request, WaitQueue):
+                    request.put(None)
         except Exception as error:
             failed(error)

@@ -3,7 +3,6 @@
 Each probe of each device has its own thread, so a slow or failed one does not affect the others.
 """
 
-import contextlib
 import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -35,12 +34,15 @@ class AttachedProbes:
     def __init__(self, accounts: Accounts, trace_writer: TraceWriter | None) -> None:
         self._accounts = accounts
         self._trace_writer = trace_writer
-        self._stack = contextlib.ExitStack()
+        self._to_stop: list[Callable[[], None]] = []
 
     def start(self, names: Collection[str], cards: Sequence[str | None]) -> None:
         """Start the kernel timer and the named probes. `cards` has each real GPU's UUID."""
         if cards:
-            self._stack.callback(KernelTimer(self._accounts, simulated=None in cards).stop)
+            timer = KernelTimer(self._accounts, simulated=None in cards)
+            self._to_stop.append(timer.stop)
+            if self._accounts.enabled:
+                timer.start()
         for node, uuid in enumerate(cards, 1):
             if "pcie" in names:
                 self._attach(
@@ -59,13 +61,16 @@ class AttachedProbes:
             self._accounts.warn_once.warn("PCIe traffic is not measured: the runtime has no GPU")
 
     def stop(self) -> None:
-        self._stack.close()
+        """Stop the probes, the newest first. Each step is idempotent, and so is the whole."""
+        while self._to_stop:
+            self._to_stop[-1]()
+            self._to_stop.pop()
 
     def _attach(self, probe: str, node: int, interval: float, make: Callable[[], _Step]) -> None:
         failed = functools.partial(self._fail, probe, node)
         try:
             step = make()
-            self._stack.callback(Poller(probe, interval, step, failed).stop)
+            self._to_stop.append(Poller(probe, interval, step, failed).stop)
         except Exception as error:
             failed(error)
 
@@ -102,7 +107,8 @@ class AttachedProbes:
             )
             self._describe("pcie", node, no_capacity=reason)
 
-        card = self._stack.enter_context(contextlib.closing(NvmlDevice(_require_real_gpu(uuid))))
+        card = NvmlDevice(_require_real_gpu(uuid))
+        self._to_stop.append(card.close)
         meter = link.LinkMeter(card, accounts.clock, no_capacity)
         self._describe("pcie", node, **({} if meter.capacity is None else meter.capacity._asdict()))
         up, down = accounts.buses[HOST, node], accounts.buses[node, HOST]
@@ -142,7 +148,7 @@ class AttachedProbes:
 
     def _open_meter(self, node: int, counter: Counter, count: Callable[[float], None]) -> _Step:
         accounts, trace_writer = self._accounts, self._trace_writer
-        self._stack.callback(counter.close)
+        self._to_stop.append(counter.close)
         meter = EnergyMeter(counter, accounts.clock)
         self._describe("energy", node)
 

@@ -20,7 +20,10 @@ _PATIENCE = 0.05  # seconds that a read waits for the records of tasks that have
 
 
 class KernelTimer:
-    """Starts when profiling is first on, and runs until the runtime shuts down."""
+    """Starts when profiling is first on, and runs until the runtime shuts down.
+
+    Only the poller's thread counts the records, because Ctrl-C on a user's thread would lose some.
+    """
 
     def __init__(self, accounts: Accounts, simulated: bool) -> None:
         self._accounts = accounts
@@ -32,8 +35,6 @@ class KernelTimer:
         if not self._may_start:
             self._give_up("kernels are timed only on a real GPU, and with the real clock")
         accounts.on_enabled, accounts.update_kernel_times = self.start, self.update
-        if accounts.enabled:
-            self.start()
 
     def start(self) -> None:
         with self._lock:
@@ -47,18 +48,15 @@ class KernelTimer:
                 return
             for account in self._accounts.gpus:
                 account.set_kernels_unavailable(None)
-            self._poller = Poller("kernel times", _POLL, lambda last: self._take(), self._fail)
+            self._poller = Poller("kernel times", _POLL, self._count_batches, self._fail)
 
     def stop(self) -> None:
+        """Time the last tasks and stop listening. Idempotent."""
         self._may_start = False
         self.update()
         if self._poller is not None:
             self._poller.stop()
-        if self._stream is not None:
-            with contextlib.suppress(ProbeUnavailable):
-                self._stream.close(patience=0)
-            self._take()
-            self._stream = None
+        self._close_stream()  # It is still open only if the poller could not start.
 
     def update(self) -> None:
         """Time the tasks that have ended, as far as their records can be had.
@@ -67,24 +65,19 @@ class KernelTimer:
         be the preemption sentinel or the program's own work, so a short wait may help.
         """
         gpus, deadline = self._accounts.gpus, time.monotonic() + _PATIENCE
-        try:
-            while self._stream is not None and any(gpu.awaiting_kernels for gpu in gpus):
-                self._take()
-                if any(gpu.is_running() for gpu in gpus) or time.monotonic() > deadline:
-                    break
-                if any(gpu.awaiting_kernels for gpu in gpus):
-                    time.sleep(0.001)
-        except Exception as error:
-            self._fail(error)
+        while self._poller and self._stream and any(gpu.awaiting_kernels for gpu in gpus):
+            self._poller.poll_now()
+            if any(gpu.is_running() for gpu in gpus) or time.monotonic() > deadline:
+                break
+            if any(gpu.awaiting_kernels for gpu in gpus):
+                time.sleep(0.001)
 
-    def _take(self) -> None:
-        with self._lock:
-            self._count_batches()
-
-    def _count_batches(self) -> None:
-        if self._stream is None:
-            return
-        batches = self._stream.take()
+    def _count_batches(self, last: bool) -> None:
+        stream = self._stream
+        assert stream is not None
+        if last:
+            self._close_stream()
+        batches = stream.take()
         if any(batch.dropped for batch in batches):
             raise ProbeUnavailable("CUPTI's records came faster than they could be stored")
         for account, tasks in zip(self._accounts.gpus, self._tasks, strict=True):
@@ -93,15 +86,18 @@ class KernelTimer:
             if batches:
                 window = account.window_start()
                 account.count_kernels(tasks.settle(batches[-1].complete_until, window), window)
-        if self._stream.interruption is not None:
-            self._give_up(self._stream.interruption.reason)
+        if stream.interruption is not None:
+            self._give_up(stream.interruption.reason)
 
     def _fail(self, error: Exception) -> None:
         self._give_up(self._accounts.warn_once.not_measured("the kernels' time", error))
+        self._close_stream()
+
+    def _close_stream(self) -> None:
         stream, self._stream = self._stream, None
         if stream is not None:
             with contextlib.suppress(ProbeUnavailable):
-                stream.close(patience=0)
+                stream.close()
 
     def _give_up(self, reason: str) -> None:
         for account in self._accounts.gpus:

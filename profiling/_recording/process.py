@@ -5,7 +5,6 @@ their file. So a file has one recording of this process at a time, which lasts w
 """
 
 import atexit
-import logging
 import os
 from pathlib import Path
 from typing import Final
@@ -28,7 +27,6 @@ SAMPLE_RATE: Final = 200
 """The default under `stardial run` and `profiling.record`."""
 _PATIENCE = 5.0  # seconds that the end of a recording waits for the operations in flight
 
-_log = logging.getLogger("stardial")
 _lock = new_rlock()
 _recordings: dict[str, "_Recording"] = {}
 
@@ -89,13 +87,20 @@ class _Recording:
         rate = _own_rate(path, sample_rate)
         self._threads = [ThreadSource(os.path.realpath(path), rate, files)] if rate else []
         self._regions = RegionSource(os.path.realpath(path))
+        atexit.register(self.close)
+        self._child_exit = at_child_exit(self.close, priority=0)
+        try:
+            self._start(header)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, header: Header) -> None:
         self._writer.start_run(header, [self._regions, self._source, *self._pools, *self._threads])
         for source in self._threads:
             source.start()
             if source.destination is not None:
                 self._regions.follow_descendants(source.destination)
-        atexit.register(self.close)
-        self._child_exit = at_child_exit(self.close, priority=0)
 
     def close(self) -> None:
         for threads in self._threads:
@@ -105,10 +110,9 @@ class _Recording:
             source.stop()
         try:
             self._source.stop(_PATIENCE)
-        except ProbeUnavailable as error:
-            _log.warning("stardial: the last GPU activity was not recorded: %s", error)
         finally:
             self._writer.close()
+            self._source.close()  # in case the writer never made its last poll
             atexit.unregister(self.close)
             if self._child_exit is not None:
                 self._child_exit.cancel()

@@ -15,10 +15,10 @@ from stardial._core.graph import Graph
 from stardial._core.store import Store
 from stardial._core.waits import Waits, deadline_after
 from stardial._tasks.nodes import CAPTURED, RUNNING, Job, Node, Result
-from stardial._tasks.wait_queue import WaitQueue
 from stardial.profiling._accounting.info import TaskInfo
 from stardial.profiling._base.interrupts import reentrancy_guard
 from stardial.profiling._base.timespec import Timespec
+from stardial.profiling._base.wait_queue import WaitQueue
 from stardial.profiling._format.timing import NOT_MEASURED
 from stardial.workers._probe_results import ProbeResults
 

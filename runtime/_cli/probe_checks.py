@@ -138,8 +138,9 @@ def _activity(device: int) -> str:
     stream = opening.open_stream()
     try:
         _run_a_memset(device)
+        stream.await_operations(_DURATION)
     finally:
-        stream.close(_DURATION)
+        stream.close()
     if stream.interruption is not None:
         raise ProbeUnavailable(stream.interruption.reason)
     records = b"".join(batch.operations for batch in stream.take())

@@ -55,11 +55,11 @@ from stardial._tasks.nodes import (
     TrackedData,
     add_edge,
 )
-from stardial._tasks.wait_queue import WaitQueue
 from stardial.profiling._accounting.accounts import Accounts
 from stardial.profiling._base.errors import ShutDownError, StardialError
 from stardial.profiling._base.interrupts import reentered, reentrancy_guard, retry_until_complete
 from stardial.profiling._base.locks import new_rlock
+from stardial.profiling._base.wait_queue import WaitQueue
 
 if TYPE_CHECKING:
     from stardial._core.tracing import Tracer

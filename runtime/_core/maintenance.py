@@ -17,7 +17,7 @@ from stardial._core.graph import Graph
 from stardial._core.registry import Entry
 from stardial._memory.device_memory import DeviceMemory
 from stardial._tasks.nodes import Acquire, InternalTask, nothing
-from stardial._tasks.wait_queue import WaitQueue
+from stardial.profiling._base.wait_queue import WaitQueue
 
 _Item: TypeAlias = Acquire | InternalTask | Entry | Callable[[], None]
 

@@ -14,8 +14,8 @@ from stardial._core.deadlock import Waiter, is_deadlocked
 from stardial._core.dispatch import Dispatcher
 from stardial._core.graph import Graph
 from stardial._tasks.nodes import RUNNING, Acquire, Job, Node
-from stardial._tasks.wait_queue import WaitQueue
 from stardial.profiling._base.errors import DeadlockError, TimedDeadlockError
+from stardial.profiling._base.wait_queue import WaitQueue
 
 _FIRST_CHECK = 0.01  # seconds; then doubling, so that a long wait costs next to nothing
 _MAX_CHECK_INTERVAL = 0.25

@@ -16,8 +16,8 @@ from stardial._memory.data import Data
 from stardial._memory.interfaces.base import DataInterface
 from stardial._memory.private import Partials, Private
 from stardial._tasks.failure import Failure
-from stardial._tasks.wait_queue import WaitQueue
 from stardial.profiling._base.errors import StardialError
+from stardial.profiling._base.wait_queue import WaitQueue
 from stardial.profiling._format.timing import TaskTiming
 from stardial.workers._call import Call
 from stardial.workers._device import CudaBody

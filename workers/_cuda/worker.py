@@ -26,6 +26,7 @@ import numpy as np
 
 from stardial.profiling._accounting.device_account import DeviceAccount, Span
 from stardial.profiling._base.errors import DeviceError
+from stardial.profiling._base.wait_queue import WaitQueue
 from stardial.profiling._format.states import OVERHEAD, SCHEDULING, SLEEPING, WAITING
 from stardial.profiling._format.timing import NOT_MEASURED, TaskTiming
 from stardial.profiling._probes.preemption.watch import PreemptionWatch
@@ -95,7 +96,7 @@ class CudaWorker(WorkerThread[J]):
         self._watch = watch
         self._in_flight: deque[_InFlight[J]] = deque()
         self._completing = threading.Lock()
-        self._completion_wakeups: SimpleQueue[bool] = SimpleQueue()
+        self._completion_wakeups = WaitQueue()
         """Wakes the completion thread. True makes it check for work, and False stops it."""
         self._asleep = True
         self._is_checked_on = False
@@ -276,8 +277,7 @@ class CudaWorker(WorkerThread[J]):
             if self._in_flight:
                 self._is_checked_on = True
             try:
-                timeout = _CHECK_INTERVAL if self._is_checked_on else None
-                if not self._completion_wakeups.get(timeout=timeout):
+                if not self._completion_wakeups.get(_CHECK_INTERVAL if self._is_checked_on else -1):
                     return
             except Empty:
                 pass

@@ -8,14 +8,17 @@ not initialise CUDA, so a program that never uses a GPU never gets a context, an
 import contextlib
 import ctypes
 import functools
+import itertools
 import logging
 import os
 import threading
 import time
 from ctypes import c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stardial.profiling._base.errors import ProbeUnavailable
+from stardial.profiling._base.interrupts import retry_until_complete
+from stardial.profiling._base.locks import new_rlock
 from stardial.profiling._probes import _native, cupti
 from stardial.profiling._probes.activity import devices, driver_functions, other_profilers
 from stardial.profiling._probes.activity.definitions import Decoder, Definitions
@@ -65,7 +68,7 @@ class ActivityStream:
     def __init__(self) -> None:
         self.interruption: Interruption | None = None
         """When and why the recording ended before the stream was closed."""
-        self._batches: list[ActivityBatch] = []
+        self._batches: dict[int, ActivityBatch] = {}
         self._probe = the_probe()
         self._probe.add(self)
         self.function_names = self._probe.function_names
@@ -75,17 +78,23 @@ class ActivityStream:
         with self._probe.lock:
             if self in self._probe.streams:
                 self._probe.collect()
-            batches, self._batches = self._batches, []
-        return batches
+            batches, self._batches = self._batches, {}
+        return list(batches.values())
 
-    def close(self, patience: float) -> None:
-        """Stop listening, after up to `patience` seconds for the operations in flight to end.
-
-        `take` then returns the last batches. Closing a stream again does nothing.
-        """
+    def await_operations(self, patience: float) -> None:
+        """Wait up to `patience` seconds for the operations in flight to end."""
         with self._probe.lock:
             if self in self._probe.streams:
                 self._probe.await_operations(patience)
+
+    def close(self) -> None:
+        """Stop listening. `take` then returns the last batches. Closing again does nothing.
+
+        Ctrl-C could leave CUPTI half detached, so a recording calls this on a thread of its own.
+        """
+        with self._probe.lock:
+            if self in self._probe.streams:
+                self._probe.collect()
                 self._probe.remove([self])
 
 
@@ -93,10 +102,11 @@ class _Probe:
     def __init__(self) -> None:
         if tool := other_profilers.tool_in_environment():
             raise ProbeUnavailable(f"the program runs under {tool}, which needs CUPTI for itself")
-        self.lock = threading.RLock()
+        self.lock = new_rlock()
         self.streams: list[ActivityStream] = []
         self.function_names, self._flags = driver_functions.recorded()
         self._decoder = Decoder()
+        self._batch_numbers = itertools.count()
         self._refusal: str | None = None
         self._was_enabled = self._suspended = self._has_failed = False
         self.is_serial = False
@@ -137,22 +147,27 @@ class _Probe:
             self._note_interruption(
                 cupti.explain("ActivityEnable", status) if status else SHUT_DOWN
             )
-        operations, calls, samples, log, dropped, unfinished, seen, oldest = _native.take(
-            forget_ids
-        )
-        batch = ActivityBatch(
-            operations,
-            calls,
-            samples,
-            self._decoder.decode(log),
-            dropped,
-            unfinished,
-            [device for device in range(seen.bit_length()) if seen >> device & 1],
-            min(began, oldest),
-        )
-        for stream in self.streams:
-            stream._batches.append(batch)
-        return batch.complete_until
+        number, taken = next(self._batch_numbers), list[Any]()
+
+        def deliver() -> None:
+            if not taken:  # No signal handler can run between `take` and `extend`.
+                taken.extend(map(_native.take, [forget_ids]))
+            operations, calls, samples, log, dropped, unfinished, seen, oldest = taken[0]
+            batch = ActivityBatch(
+                operations,
+                calls,
+                samples,
+                self._decoder.decode(log),
+                dropped,
+                unfinished,
+                [device for device in range(seen.bit_length()) if seen >> device & 1],
+                min(began, oldest),
+            )
+            for stream in self.streams:
+                stream._batches[number] = batch
+
+        retry_until_complete(deliver)
+        return int(min(began, taken[0][-1]))
 
     def await_operations(self, patience: float) -> None:
         """Wait up to `patience` seconds for the operations in flight to end.
@@ -241,7 +256,7 @@ class _Probe:
         """Start afresh in a forked child, where CUPTI works only if it has never been enabled."""
         if self._has_recorded():
             self._refusal = "this process was forked after CUDA had started"
-        self.lock, self.streams, self._suspended = threading.RLock(), [], False
+        self.lock, self.streams, self._suspended = new_rlock(), [], False
 
 
 _creating = threading.Lock()

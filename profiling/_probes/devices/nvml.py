@@ -29,6 +29,7 @@ class NvmlDevice:
             raise ProbeUnavailable("nvidia-ml-py is missing; install it with pip") from None
         self._nvml = pynvml
         self._call("nvmlInit")
+        self._is_open = True
         try:
             self._instance = self._card = self._call("nvmlDeviceGetHandleByUUID", uuid)
             if uuid.startswith("MIG-"):
@@ -61,8 +62,11 @@ class NvmlDevice:
         return tx, rx
 
     def close(self) -> None:
-        with contextlib.suppress(ProbeUnavailable):  # the figures have already been read
-            self._call("nvmlShutdown")
+        """Let go of NVML, which counts its users. Closing again does nothing."""
+        if self._is_open:
+            self._is_open = False
+            with contextlib.suppress(ProbeUnavailable):  # the figures have already been read
+                self._call("nvmlShutdown")
 
     def _call(self, name: str, *args: Any) -> Any:
         try:

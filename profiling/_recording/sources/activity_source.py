@@ -1,9 +1,11 @@
 """Feeds the trace with the process's GPU activity."""
 
+import logging
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from stardial.profiling._base.clock import host_clock
+from stardial.profiling._base.errors import ProbeUnavailable
 from stardial.profiling._format import activity
 from stardial.profiling._format.events import Event
 from stardial.profiling._format.events.process.chunk import chunks_of
@@ -17,6 +19,8 @@ from stardial.profiling._recording.sources.source_files import SourceFiles
 
 if TYPE_CHECKING:
     from stardial.profiling._probes.activity.probe import ActivityBatch, ActivityStream
+
+_log = logging.getLogger("stardial")
 
 
 class ActivitySource:
@@ -36,10 +40,18 @@ class ActivitySource:
         self._memory = GpuMemoryWatch()
 
     def stop(self, patience: float) -> None:
-        """End the recording once the operations in flight have, or after `patience` seconds."""
+        """Wait up to `patience` seconds for the operations in flight. The last poll closes."""
         self._end = host_clock()
         if not isinstance(self._stream, str):
-            self._stream.close(patience)
+            self._stream.await_operations(patience)
+
+    def close(self) -> None:
+        """Stop listening. Closing again does nothing."""
+        if not isinstance(self._stream, str):
+            try:
+                self._stream.close()
+            except ProbeUnavailable as error:
+                _log.warning("stardial: the last GPU activity was not recorded: %s", error)
 
     def poll(
         self, add: Callable[[Event], None], last: bool, between_steps: Callable[[], None]
@@ -49,6 +61,8 @@ class ActivitySource:
             if devices.cuda_has_started():
                 add(StatusEvent(stopped=self._origin, stop_reason=stream))
             return now
+        if last:
+            self.close()
         batches = stream.take()
         for event in self._events(batches):
             add(event)

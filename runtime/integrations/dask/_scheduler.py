@@ -23,10 +23,10 @@ from dask.utils import key_split
 from stardial import Runtime, Task
 from stardial._api import runtime as _runtime
 from stardial._tasks.nodes import Job, Submission
-from stardial._tasks.wait_queue import WaitQueue
 from stardial.integrations.dask import _default_runtimes
 from stardial.integrations.dask._callbacks import Callbacks
 from stardial.integrations.dask._internals import convert_legacy_graph
+from stardial.profiling._base.wait_queue import WaitQueue
 
 
 def get(dsk: Any, keys: Any, *, num_workers: int | None = None, **options: Any) -> Any:

@@ -21,7 +21,7 @@ from stardial.profiling._format.activity import LIBRARY_CODE, USER_CODE
 from stardial.profiling._probes.activity import opening, probe
 from stardial.profiling._probes.activity.code_owners import owner_of
 
-pytest.importorskip("stardial.profiling._probes._native", reason="it needs a C compiler")
+_native = pytest.importorskip("stardial.profiling._probes._native", reason="it needs a C compiler")
 RECORDED = json.loads((ROOT / "tests" / "fixtures" / "cupti-records.json").read_text())
 
 
@@ -256,6 +256,19 @@ def test_a_task_gets_the_time_of_the_kernels_that_it_launched(cupti, path):
             assert "CUDA worker" in info.unavailable["kernel_time"]
     stored = [task.kernel_time for task in profiling.load(path).tasks]
     assert stored == [*map(profiling.Timespec, (700, 0, 50)), None]
+
+
+def test_records_that_are_lost_at_the_very_end_do_not_break_shutdown(cupti, caplog, monkeypatch):
+    def disable(enabled, real=_native.set_enabled):
+        cupti.launch()
+        cupti.dropped = 1
+        real(enabled)
+
+    cupti.started = True
+    with runtime_on([FakeDevice()], ncpu=0, clock=time.monotonic_ns, preemption="off"):
+        monkeypatch.setattr(_native, "set_enabled", disable)
+    assert "faster than they could be stored" in caplog.text
+    assert cupti.subscriber is None
 
 
 def test_an_injected_clock_gives_no_kernel_time(cupti, clock):

@@ -246,6 +246,7 @@ def test_runtimes_leave_no_thread_descriptor_or_object(count, everything, tmp_pa
 
 
 def test_a_runtime_that_cannot_start_a_thread_leaves_nothing(monkeypatch, tmp_path):
+    cupti = pytest.importorskip("fake_cupti", exc_type=ImportError).FakeCupti(monkeypatch)
     start, before = threading.Thread.start, leftovers()
 
     def start_a_few(thread):
@@ -259,7 +260,7 @@ def test_a_runtime_that_cannot_start_a_thread_leaves_nothing(monkeypatch, tmp_pa
             patch.setattr(threading.Thread, "start", start_a_few)
             runtime_on([device], ncpu=2, trace=tmp_path / "run.stardial").shutdown()
             break
-        assert device.closed
+        assert (device.closed, cupti.subscriber) == (True, None)
     assert allowed > 5
     assert all(now <= then for now, then in zip(leftovers(), before, strict=True))
 

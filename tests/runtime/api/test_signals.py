@@ -22,6 +22,7 @@ from support import PATIENCE, ROOT, Gate, eventually, fail, occupy, python, tota
 
 import stardial as sd
 from stardial._core import graph
+from stardial.profiling._recording import process
 
 
 class Rearm:
@@ -64,10 +65,11 @@ def interrupt_at(place, handler, call):
 def is_foreign(frame):
     """Return whether the frame is inside Python's own locks, futures or logging.
 
-    Those do not survive a signal, and the fake device uses them.
+    Those do not survive a signal, and the fake device uses them. The fake CUPTI stands for C code.
     """
+    foreign = "threading", "concurrent.futures._base", "logging", "_weakrefset", "fake_cupti"
     while frame.f_code.co_name != "interrupt_at":
-        if frame.f_globals["__name__"] in ("threading", "concurrent.futures._base", "logging"):
+        if frame.f_globals["__name__"] in foreign:
             return True
         frame = frame.f_back
     return False
@@ -360,7 +362,7 @@ def test_no_signal_can_skip_a_with_or_a_finally():
         "CpuCounter.__init__", "Session._end", "Spinner.calibrate", "Spinner.running", "_checked",
         "_idle", "_kernels", "log_intervals", "merge", "processor", "cpu_time", "supervise",
         "_input_rewinder", "_copy", "_fullest", "load_contents", "drop_oldest", "live_writers",
-        "KernelTimer.update", "Neighbours.present", "end", "_read_launches",
+        "Neighbours.present", "end", "_read_launches", "TraceFile._blocks",
     }  # fmt: skip
     found = {
         name
@@ -436,6 +438,44 @@ def test_ctrl_c_anywhere_in_shutdown_loses_nothing():
         reached = interrupt_at(place, ctrl_c, rt.shutdown)
         rt.shutdown()
         assert (scenario.host == 1).all()
+        if not reached:
+            break
+
+
+@pytest.fixture
+def cupti(monkeypatch):
+    fake = pytest.importorskip("fake_cupti", exc_type=ImportError).FakeCupti(monkeypatch)
+    fake.started = True
+    return fake
+
+
+@pytest.mark.parametrize("call", ["profiling_info", "shutdown"])
+def test_ctrl_c_anywhere_loses_no_kernel_time_and_leaves_no_probe_running(call, cupti, nvml):
+    launch = sd.codelet(where="cuda")(lambda: cupti.launch(duration=700))
+    options = {"ncpu": 0, "clock": time.monotonic_ns, "preemption": "off", "probes": "pcie"}
+    before = set(threading.enumerate())
+    for place in itertools.count(1):
+        rt = runtime_on([FakeDevice()], **options)
+        (task := rt.submit(launch)).result(PATIENCE)
+        read = functools.partial(getattr, task, "profiling_info")
+        reached = interrupt_at(place, ctrl_c, rt.shutdown if call == "shutdown" else read)
+        rt.shutdown()
+        assert read().kernel_time.ns == 700, place
+        assert (cupti.subscriber, cupti.kinds) == (None, set()), place
+        assert not [t for t in set(threading.enumerate()) - before if "stardial" in t.name], place
+        if not reached:
+            break
+
+
+def test_ctrl_c_anywhere_at_the_end_of_a_recording_loses_no_kernel(cupti, nvml, tmp_path):
+    for place in itertools.count(1):
+        share = process.Share(tmp_path / str(place))
+        cupti.launch()
+        reached = interrupt_at(place, ctrl_c, share.release)
+        share.release()
+        (recorded,) = sd.profiling.load(tmp_path / str(place))._contents.processes
+        assert list(recorded.kernel_names.values()) == ["kernel"], place
+        assert (len(recorded.operations), cupti.subscriber, cupti.kinds) == (1, None, set()), place
         if not reached:
             break
 

@@ -1,4 +1,4 @@
-"""The queue through which a user's thread learns that what it waits for has happened."""
+"""The queue through which a thread learns that what it waits for has happened."""
 
 import threading
 from collections import deque
@@ -10,7 +10,8 @@ class WaitQueue:
     """A queue for one reader that stays correct when a signal interrupts the reader.
 
     The standard ones do not. Before Python 3.13, a `SimpleQueue` waits for ever if a signal handler
-    outlasts its timeout, and a `Condition` that Ctrl-C interrupts can stay locked.
+    or the loss of its core outlasts its timeout. A `Condition` that Ctrl-C interrupts can stay
+    locked.
     """
 
     def __init__(self) -> None:
@@ -25,7 +26,8 @@ class WaitQueue:
         except RuntimeError:
             pass
 
-    def get(self, timeout: float) -> Any:
+    def get(self, timeout: float = -1) -> Any:
+        """Return the oldest item, or raise `Empty` after `timeout` seconds. -1 sets no limit."""
         while not self._items:
             if not self._no_news.acquire(timeout=timeout):
                 raise Empty
