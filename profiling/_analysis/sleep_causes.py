@@ -75,14 +75,28 @@ class SleepCauses:
 
         Each counts for no longer than the sleep that it follows.
         """
-        earlier, waking, last = (
-            self.spans(track, each).clipped(*window) for each in (cause, "waking", "nothing_left")
-        )
-        # A ready task counts as waking every sleeping worker, until one of them takes it.
-        lead = earlier.joined(waking)
-        _, leads, lasts = np.intersect1d(lead.ends, last.starts, return_indices=True)
-        before = earlier.within(lead.starts[leads], lead.ends[leads])
-        return np.asarray(np.minimum(before, (last.ends - last.starts)[lasts]))
+        causes, since, starts, ends = self._before_nothing_left[track.kind]
+        sleep = track.spans(SLEEPING).clipped(*window)
+        found = (causes == CAUSES.index(cause)) & _contains(sleep, starts)
+        around = sleep.ends.searchsorted(starts[found], "right")
+        before = starts[found] - np.maximum(since[found], sleep.starts[around])
+        after = np.minimum(ends[found], sleep.ends[around]) - starts[found]
+        return np.asarray(np.minimum(before, after))
+
+    @cached_property
+    def _before_nothing_left(self) -> dict[str, tuple[Ints, Ints, Ints, Ints]]:
+        """For each stretch of `nothing_left`: the previous cause and its start; its start and end.
+
+        `waking` is skipped, because it applies to every sleeping worker until one takes the task.
+        """
+        found, limits = {}, np.iinfo(np.int64)
+        for kind, (times, causes) in self._changes.items():
+            kept = np.flatnonzero(causes != CAUSES.index("waking"))
+            kept = kept[np.diff(causes[kept], prepend=-1) != 0]
+            causes, edges = causes[kept], np.r_[np.r_[limits.min, times][kept], limits.max]
+            rows = np.flatnonzero(causes[1:] == CAUSES.index("nothing_left"))
+            found[kind] = causes[rows], edges[rows], edges[rows + 1], edges[rows + 2]
+        return found
 
     def pieces(self, track: Track) -> tuple[Ints, Ints, Ints]:
         """Cut a worker's sleep where its cause changes. Return the starts, ends and causes."""
