@@ -5,6 +5,7 @@ replaces views. A writer runs the missing files on an older profile. A reader le
 and creates empty temporary tables, and temporary views that hide the older ones.
 """
 
+import functools
 import sqlite3
 from collections.abc import Iterator
 from importlib import resources
@@ -40,5 +41,9 @@ def upgrade_in_memory(connection: sqlite3.Connection, version: int) -> None:
 
 def _statements_after(version: int) -> Iterator[str]:
     for later in range(version + 1, VERSION + 1):
-        script = resources.files(__package__).joinpath(f"schema/{later}.sql")
-        yield from script.read_text(encoding="utf-8").split(";\n")
+        yield from _script(later).split(";\n")
+
+
+@functools.cache
+def _script(version: int) -> str:
+    return resources.files(__package__).joinpath(f"schema/{version}.sql").read_text("utf-8")
