@@ -43,7 +43,7 @@ _log = logging.getLogger("stardial")
 
 # SQLite must have no file open across a fork, because the child would believe that it held the
 # file's locks. Writing holds this lock, and a fork takes it and closes the writers' files.
-_no_fork = threading.Lock()
+_no_fork = new_lock()
 _writers: set["TraceWriter"] = set()
 _failed_writers: set["TraceWriter"] = set()
 

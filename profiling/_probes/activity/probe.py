@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from stardial.profiling._base.errors import ProbeUnavailable
 from stardial.profiling._base.interrupts import retry_until_complete
-from stardial.profiling._base.locks import new_rlock
+from stardial.profiling._base.locks import new_lock, new_rlock
 from stardial.profiling._probes import _native, cupti
 from stardial.profiling._probes.activity import devices, driver_functions, other_profilers
 from stardial.profiling._probes.activity.definitions import Decoder, Definitions
@@ -259,7 +259,7 @@ class _Probe:
         self.lock, self.streams, self._suspended = new_rlock(), [], False
 
 
-_creating = threading.Lock()
+_creating = new_lock()
 _create = functools.cache(_Probe)
 
 

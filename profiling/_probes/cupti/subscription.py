@@ -6,12 +6,12 @@ built without a C compiler has no activity probe, and there the kernel probes su
 """
 
 import ctypes
-import threading
 from collections.abc import Iterable, Mapping
 from ctypes import c_void_p
 from typing import Final
 
 from stardial.profiling._base.errors import ProbeUnavailable
+from stardial.profiling._base.locks import new_rlock
 from stardial.profiling._probes.cupti import library
 from stardial.profiling._probes.extension import native_module
 
@@ -29,14 +29,14 @@ class Subscription:
 
     def __init__(self) -> None:
         self._native = native_module()
-        self._lock = threading.RLock()
+        self._lock = new_rlock()
         self._handle = c_void_p()
         self._recorded: Mapping[int, int] = {}
         self._forward_to = 0
         self._started_cupti = False
         self._forwarded: set[tuple[int, int]] = set()
         self._has_shut_down = False
-        self.flush_lock = threading.RLock()
+        self.flush_lock = new_rlock()
         """Held around a flush of activity records, and around a call that may shut CUPTI down."""
 
     def has_shut_down(self) -> bool:

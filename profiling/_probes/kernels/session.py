@@ -18,6 +18,7 @@ from typing import Any, Final, Protocol
 
 import attrs
 
+from stardial.profiling._base.locks import new_lock
 from stardial.profiling._base.warn_once import WarnOnce
 from stardial.profiling._format.kernels.records import Launch
 from stardial.profiling._probes.kernels import figures
@@ -224,7 +225,7 @@ class Session:
             listener.take(figures.fill(blank, request, found, reason))
 
 
-_creation_lock = threading.Lock()
+_creation_lock = new_lock()
 _session: Session | None = None
 
 

@@ -14,6 +14,7 @@ import warnings
 from typing import Any, Final, NamedTuple
 
 from stardial.profiling._base.errors import ProbeUnavailable
+from stardial.profiling._base.locks import new_rlock
 from stardial.profiling._probes.extension import NO_COMPILER, native_module
 
 VARIABLE: Final = "_STARDIAL_JOURNALS"
@@ -33,7 +34,7 @@ class Destination(NamedTuple):
     """The real path of the profile that they end up in."""
 
 
-_lock = threading.RLock()
+_lock = new_rlock()
 _journals: dict[Destination, str] = {}
 destinations: Final = _journals.keys()
 _is_hooked = False
@@ -191,7 +192,7 @@ def _warn_only_of_the_programs_threads() -> None:
 
 def _continue_in_child() -> None:
     global _lock
-    _lock = threading.RLock()
+    _lock = new_rlock()
     inherited, forker = list(_journals), sys._getframe().f_back
     _journals.clear()
     if forker is not None and forker.f_globals.get("__name__") == "subprocess":
