@@ -5,7 +5,7 @@ from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
-from support import Gate, add, fail, fill, occupy, total
+from support import Gate, add, eventually, fail, fill, occupy, total
 
 import stardial as sd
 
@@ -119,7 +119,8 @@ def test_the_end_of_a_failed_chain_does_not_keep_the_rest(rt):
     del argument
     with pytest.raises(ValueError, match="planted"):
         rt.wait_all()
-    assert (type(last.exception()), kept()) == (sd.DependencyError, None)
+    assert type(last.exception()) is sd.DependencyError
+    eventually(lambda: kept() is None)  # A finaliser may run only once the graph is unlocked.
 
 
 @pytest.mark.parametrize("how", ["fails", "is cancelled"])
