@@ -97,6 +97,12 @@ def nvml(monkeypatch):
 
 
 @pytest.fixture
+def cupti(monkeypatch):
+    """A fake CUPTI. It calls the probes' C code, so the test is skipped if that was not built."""
+    return pytest.importorskip("fake_cupti", exc_type=ImportError).FakeCupti(monkeypatch)
+
+
+@pytest.fixture
 def gpu_runtime(backend):
     """A function that creates a runtime with one CUDA worker of the backend's kind."""
 

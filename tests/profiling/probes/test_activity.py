@@ -9,7 +9,6 @@ import time
 
 import numpy as np
 import pytest
-from fake_cupti import FakeCupti
 from fake_device import FakeDevice, runtime_on
 from support import ROOT, python
 
@@ -23,11 +22,6 @@ from stardial.profiling._probes.activity.code_owners import owner_of
 
 _native = pytest.importorskip("stardial.profiling._probes._native", reason="it needs a C compiler")
 RECORDED = json.loads((ROOT / "tests" / "fixtures" / "cupti-records.json").read_text())
-
-
-@pytest.fixture
-def cupti(monkeypatch):
-    return FakeCupti(monkeypatch)
 
 
 @pytest.fixture

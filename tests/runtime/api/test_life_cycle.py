@@ -245,8 +245,7 @@ def test_runtimes_leave_no_thread_descriptor_or_object(count, everything, tmp_pa
     assert [reference() for reference in references] == [None] * 2 * count
 
 
-def test_a_runtime_that_cannot_start_a_thread_leaves_nothing(monkeypatch, tmp_path):
-    cupti = pytest.importorskip("fake_cupti", exc_type=ImportError).FakeCupti(monkeypatch)
+def test_a_runtime_that_cannot_start_a_thread_leaves_nothing(monkeypatch, tmp_path, cupti):
     start, before = threading.Thread.start, leftovers()
 
     def start_a_few(thread):

@@ -442,15 +442,9 @@ def test_ctrl_c_anywhere_in_shutdown_loses_nothing():
             break
 
 
-@pytest.fixture
-def cupti(monkeypatch):
-    fake = pytest.importorskip("fake_cupti", exc_type=ImportError).FakeCupti(monkeypatch)
-    fake.started = True
-    return fake
-
-
 @pytest.mark.parametrize("call", ["profiling_info", "shutdown"])
 def test_ctrl_c_anywhere_loses_no_kernel_time_and_leaves_no_probe_running(call, cupti, nvml):
+    cupti.started = True
     launch = sd.codelet(where="cuda")(lambda: cupti.launch(duration=700))
     options = {"ncpu": 0, "clock": time.monotonic_ns, "preemption": "off", "probes": "pcie"}
     before = set(threading.enumerate())
@@ -468,6 +462,7 @@ def test_ctrl_c_anywhere_loses_no_kernel_time_and_leaves_no_probe_running(call, 
 
 
 def test_ctrl_c_anywhere_at_the_end_of_a_recording_loses_no_kernel(cupti, nvml, tmp_path):
+    cupti.started = True
     for place in itertools.count(1):
         share = process.Share(tmp_path / str(place))
         cupti.launch()
