@@ -87,6 +87,8 @@ class DeviceAccount(WorkerAccount):
         self.kernels.unavailable = "profiling is off"
         self.awaiting_kernels: deque[AwaitedTask] = deque()
         """The tasks that have ended, until the records of their kernels have arrived."""
+        self.unawaited_until = 0
+        """When the body returned of the last task that ended without waiting for its kernels."""
         self._launches: list[_Launch] = []
         self._segments: list[_Segment] = []
         self._body: _Launch | None = None
@@ -125,13 +127,15 @@ class DeviceAccount(WorkerAccount):
         self._body.tasks, self._body.gaps = tasks, gaps
         return gaps
 
-    def end_body(self) -> None:
+    def end_body(self) -> int:
         self._acquire()
         try:
-            self._advance(self._clock())
+            now = self._clock()
+            self._advance(now)
             self._body = None
         finally:
             self._release()
+        return now
 
     def confirm(self, span: Span, flops: float) -> tuple[Span, int]:
         """Settle the oldest launch. Return its span as it was counted, and the present instant.
@@ -163,10 +167,12 @@ class DeviceAccount(WorkerAccount):
             self._release()
         return span, now
 
-    def await_kernels(self, timing: TaskTiming, gaps: Sequence[Interval]) -> None:
-        """Ask for the kernel time of a task that has been confirmed."""
+    def await_kernels(self, timing: TaskTiming, gaps: Sequence[Interval], returned: int) -> None:
+        """Ask for the kernel time of a confirmed task, whose body returned at that instant."""
         if self.enabled and self.kernels.unavailable is None:
-            self.awaiting_kernels.append(AwaitedTask(timing, gaps))
+            self.awaiting_kernels.append(AwaitedTask(timing, gaps, returned))
+        else:
+            self.unawaited_until = returned
 
     def set_kernels_unavailable(self, reason: str | None) -> None:
         with self._lock:

@@ -1,7 +1,8 @@
 """Works out for how long each task's kernels ran, from CUPTI's records.
 
-A kernel belongs to the task that the launching thread was working on. The record of a kernel
-arrives well after the kernel has ended, so a CUDA worker's tasks wait here until theirs have.
+A kernel belongs to a task if the worker launched it between taking the task and the return of its
+body. The record of a kernel arrives well after the kernel has ended, so a CUDA worker's tasks wait
+here until theirs have.
 """
 
 from collections import deque
@@ -49,6 +50,8 @@ def time_of_each_task(
 class AwaitedTask(NamedTuple):
     timing: TaskTiming
     gaps: Sequence[Interval]
+    returned: int
+    """When its body returned. The worker may launch other tasks' kernels from then on."""
 
 
 class TaskKernels:
@@ -85,17 +88,14 @@ class TaskKernels:
             done.append(task)
         if not done:
             return 0
-        taken, ended, began, preempted = np.array(
-            [(t.popped, t.end, t.start, max(0, t.preempted)) for t, _ in done]
+        taken, returned, executing = np.array(
+            [(t.popped, until, t.end - t.start - max(0, t.preempted)) for t, _, until in done]
         ).T
-        following = self._awaited[len(done)] if len(self._awaited) > len(done) else None
-        limit = ended[-1] if following is None else min(ended[-1], following.timing.popped)
-        starts, ends, launched = self._take_kernels(launched_until=limit)
+        starts, ends, launched = self._take_kernels(launched_until=returned[-1])
         tasks = taken.searchsorted(launched, "right") - 1
-        inside = (tasks >= 0) & (launched <= ended[tasks])
+        inside = (tasks >= 0) & (launched <= returned[tasks])
         tasks, starts, ends = tasks[inside], starts[inside], ends[inside]
         gaps = Spans.union(*np.array([g for t in done for g in t.gaps]).reshape(-1, 2).T)
-        executing = ended - began - preempted
         whole = time_of_each_task(tasks, starts, ends, len(done), gaps).clip(0, executing)
         in_window = whole
         if (starts < window_start).any():
@@ -104,6 +104,11 @@ class TaskKernels:
             task.timing.kernel = time
             self._awaited.popleft()
         return int(np.minimum(whole, in_window).sum())
+
+    def discard(self, launched_until: int) -> None:
+        """Drop the launches of the tasks that ended while profiling was off, up to an instant."""
+        if not self._awaited:  # Otherwise they are dropped when those tasks are settled.
+            self._take_kernels(launched_until)
 
     def _take_kernels(self, launched_until: int) -> NDArray[np.int64]:
         """Remove the launches up to an instant. Return their kernels' starts, ends and launches."""

@@ -66,8 +66,9 @@ class KernelTimer:
         """
         gpus, deadline = self._accounts.gpus, time.monotonic() + _PATIENCE
         while self._poller and self._stream and any(gpu.awaiting_kernels for gpu in gpus):
+            is_last_try = time.monotonic() > deadline  # One slow poll must not use up the wait.
             self._poller.poll_now()
-            if any(gpu.is_running() for gpu in gpus) or time.monotonic() > deadline:
+            if is_last_try or any(gpu.is_running() for gpu in gpus):
                 break
             if any(gpu.awaiting_kernels for gpu in gpus):
                 time.sleep(0.001)
@@ -86,6 +87,7 @@ class KernelTimer:
             if batches:
                 window = account.window_start()
                 account.count_kernels(tasks.settle(batches[-1].complete_until, window), window)
+            tasks.discard(account.unawaited_until)
         if stream.interruption is not None:
             self._give_up(stream.interruption.reason)
 

@@ -64,6 +64,8 @@ class _InFlight(Generic[J]):
         self.lease = lease
         self.uploads = lease.uploads
         self.flops = flops
+        self.returned = staged
+        """When its body returned."""
         self.result: Any = None
         self.error: BaseException | None = None
         self.start: Event = None
@@ -232,7 +234,7 @@ class CudaWorker(WorkerThread[J]):
         except BaseException as error:
             launch.error = explained(error)
         current.stream, self._last_end = None, launch.end
-        self._device_account.end_body()
+        launch.returned = self._device_account.end_body()
         if launch.watched:
             launch.receipt = self._watch.after_body()
         if self._hooks is not None:
@@ -346,7 +348,7 @@ class CudaWorker(WorkerThread[J]):
             self._in_flight.popleft()
             self._defer_callbacks(self._source.withdraw(job, self.worker.id))
             return
-        self._device_account.await_kernels(timing, span.gaps)
+        self._device_account.await_kernels(timing, span.gaps, launch.returned)
         lost = launch.lease.release(error is None)
         error = error if lost is None else lost
         self._in_flight.popleft()

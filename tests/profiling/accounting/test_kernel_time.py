@@ -1,5 +1,6 @@
 """A running program's `kernel_time`, worked out from records that were made on an H100."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -14,11 +15,13 @@ from stardial.profiling._loading.reader import load_contents
 def awaited_tasks(run, rows, worker, shift):
     """Yield tasks as a CUDA worker hands them over, on the clock of the process's records."""
     preempted = run.workers[worker].spans(PREEMPTED).shifted(shift)
-    for row in run.tasks[rows]:
+    # A profile does not say when a body returned, but that was before the next task was taken.
+    next_taken = [*(run.tasks["popped"][rows[1:]] + shift - 1).tolist(), math.inf]
+    for row, limit in zip(run.tasks[rows], next_taken, strict=True):
         popped, start, end = (int(row[field]) + shift for field in ("popped", "start", "end"))
         gaps = preempted.clipped(start, end)
         timing = TaskTiming(worker, popped, popped, start, start, end, end, gaps.total, 0.0, -1)
-        yield AwaitedTask(timing, np.transpose(gaps).tolist())
+        yield AwaitedTask(timing, np.transpose(gaps).tolist(), min(end, limit))
 
 
 @pytest.mark.parametrize("batches", [1, 7, 500])

@@ -6,11 +6,12 @@ import os
 import struct
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from fake_device import FakeDevice, runtime_on
-from support import ROOT, python
+from support import PATIENCE, ROOT, eventually, python
 
 import stardial as sd
 from stardial import profiling
@@ -19,6 +20,7 @@ from stardial.profiling._accounting.spans import Spans
 from stardial.profiling._format.activity import LIBRARY_CODE, USER_CODE
 from stardial.profiling._probes.activity import opening, probe
 from stardial.profiling._probes.activity.code_owners import owner_of
+from stardial.profiling._recording import kernel_timer
 
 _native = pytest.importorskip("stardial.profiling._probes._native", reason="it needs a C compiler")
 RECORDED = json.loads((ROOT / "tests" / "fixtures" / "cupti-records.json").read_text())
@@ -250,6 +252,63 @@ def test_a_task_gets_the_time_of_the_kernels_that_it_launched(cupti, path):
             assert "CUDA worker" in info.unavailable["kernel_time"]
     stored = [task.kernel_time for task in profiling.load(path).tasks]
     assert stored == [*map(profiling.Timespec, (700, 0, 50)), None]
+
+
+@pytest.fixture
+def timed_runtime(cupti):
+    """A runtime whose only worker is a fake GPU, and whose kernels the fake CUPTI reports."""
+    cupti.started = True
+    with runtime_on([FakeDevice()], ncpu=0, clock=time.monotonic_ns, preemption="off") as rt:
+        yield rt
+
+
+def test_a_task_that_is_still_running_keeps_the_kernels_that_it_launched(cupti, timed_runtime):
+    gates, launched = [threading.Event(), threading.Event()], []
+
+    @sd.codelet(where="cuda")
+    def launch(number, duration):
+        cupti.launch(duration=duration)
+        sd.current_stream().enqueue(gates[number].wait, PATIENCE)
+        launched.append(number)
+
+    tasks, times = [timed_runtime.submit(launch, *each) for each in enumerate((300, 400))], []
+    eventually(lambda: len(launched) == 2)
+    for gate, task in zip(gates, tasks, strict=True):
+        gate.set()
+        task.result(PATIENCE)
+        times.append(task.profiling_info.kernel_time.ns)
+    assert times == [300, 400]
+    assert timed_runtime.profiler.worker_get_info(0).kernel_time.ns == 700
+
+
+def test_no_launch_is_kept_while_profiling_is_off(cupti, timed_runtime):
+    launch = sd.codelet(where="cuda")(lambda duration: cupti.launch(duration=duration))
+    timer = timed_runtime._engine.graph.accounts.update_kernel_times.__self__
+    timed_runtime.profiler.status_set(False)
+    timed_runtime.submit(launch, 300).result(PATIENCE)
+    timer._poller.poll_now()
+    assert (timer._tasks[0]._launches.size, timer._tasks[0]._kernels.size) == (0, 0)
+    timed_runtime.profiler.status_set(True)
+    timed_runtime.submit(launch, 400).result(PATIENCE)
+    assert timed_runtime.profiler.worker_get_info(0).kernel_time.ns == 400
+
+
+@pytest.mark.parametrize(("polls_held_back", "expected"), [(1, 300), (2, None)])
+def test_a_read_tries_again_after_a_slow_poll(cupti, clock, monkeypatch, polls_held_back, expected):
+    def slow_take(stream, real=probe.ActivityStream.take):
+        clock.advance(10**9)
+        is_held_back = clock() - began <= polls_held_back * 10**9
+        return [each._replace(complete_until=0) if is_held_back else each for each in real(stream)]
+
+    began, cupti.started = clock(), True
+    fake_time = SimpleNamespace(monotonic=lambda: clock() / 1e9, sleep=lambda seconds: None)
+    monkeypatch.setattr(kernel_timer, "time", fake_time)
+    monkeypatch.setattr(kernel_timer, "_POLL", 3600)
+    monkeypatch.setattr(probe.ActivityStream, "take", slow_take)
+    with runtime_on([FakeDevice()], ncpu=0, clock=time.monotonic_ns, preemption="off") as rt:
+        task = rt.submit(sd.codelet(where="cuda")(lambda: cupti.launch(duration=300)))
+        task.result(PATIENCE)
+        assert task.profiling_info.kernel_time == (expected and profiling.Timespec(expected))
 
 
 def test_records_that_are_lost_at_the_very_end_do_not_break_shutdown(cupti, caplog, monkeypatch):
