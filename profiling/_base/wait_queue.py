@@ -1,9 +1,13 @@
 """The queue through which a thread learns that what it waits for has happened."""
 
+import contextlib
 import threading
 from collections import deque
+from collections.abc import Callable
 from queue import Empty
 from typing import Any
+
+_CHECK_INTERVAL = 0.05  # seconds
 
 
 class WaitQueue:
@@ -32,3 +36,10 @@ class WaitQueue:
             if not self._no_news.acquire(timeout=timeout):
                 raise Empty
         return self._items.popleft()
+
+    def get_while(self, may_come: Callable[[], bool]) -> Any:
+        """Return the oldest item, or `None` once `may_come` says that it is no use waiting."""
+        while may_come():
+            with contextlib.suppress(Empty):
+                return self.get(_CHECK_INTERVAL)
+        return None

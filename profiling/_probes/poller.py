@@ -1,6 +1,5 @@
 """A thread that polls a probe at a fixed interval."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -10,7 +9,6 @@ from stardial.profiling._base.wait_queue import WaitQueue
 
 _STOP = object()
 _LONGEST_WAIT = 5.0  # seconds; a signal handler may ask for a step that its own thread holds up
-_CHECK_INTERVAL = 0.05
 
 
 class Poller:
@@ -37,10 +35,7 @@ class Poller:
         """Have the thread run a step, and wait for it. Ctrl-C ends the wait, but not the step."""
         self._requests.put(reply := WaitQueue())
         deadline = time.monotonic() + _LONGEST_WAIT
-        while self._thread.is_alive() and time.monotonic() < deadline:
-            with contextlib.suppress(Empty):
-                reply.get(_CHECK_INTERVAL)
-                return
+        reply.get_while(lambda: self._thread.is_alive() and time.monotonic() < deadline)
 
     def stop(self) -> None:
         """Run one more step, with `last` true, and wait for the thread to end. Idempotent."""

@@ -1,6 +1,5 @@
 """Passes the process's GPU activity to a runtime's accounts, which get `kernel_time` from it."""
 
-import contextlib
 import time
 from typing import TYPE_CHECKING
 
@@ -98,8 +97,7 @@ class KernelTimer:
     def _close_stream(self) -> None:
         stream, self._stream = self._stream, None
         if stream is not None:
-            with contextlib.suppress(ProbeUnavailable):
-                stream.close()
+            stream.close()
 
     def _give_up(self, reason: str) -> None:
         for account in self._accounts.gpus:

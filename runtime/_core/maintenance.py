@@ -72,10 +72,9 @@ class Maintenance:
             if not self._memories or self._graph.closed is not None:
                 return 0
             put(lambda: put(release))  # behind the steps that those handles are about to queue
-        while self._thread.is_alive() and threading.get_ident() != self._thread.ident:
-            with contextlib.suppress(Empty):
-                return int(freed.get(_TICK))
-        return 0
+        if threading.get_ident() == self._thread.ident:
+            return 0
+        return freed.get_while(self._thread.is_alive) or 0
 
     def _serve(self) -> None:
         self._dispatcher.register_thread(self._thread_index)

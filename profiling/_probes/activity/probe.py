@@ -94,8 +94,10 @@ class ActivityStream:
         """
         with self._probe.lock:
             if self in self._probe.streams:
-                self._probe.collect()
-                self._probe.remove([self])
+                try:
+                    self._probe.remove([self])
+                except ProbeUnavailable as error:
+                    _log.warning("stardial: the last GPU activity was not recorded: %s", error)
 
 
 class _Probe:
@@ -127,9 +129,12 @@ class _Probe:
             self.streams.append(stream)
 
     def remove(self, leaving: list[ActivityStream]) -> None:
+        """Give the streams their last batches, and stop the probe if no others are open."""
         staying = [stream for stream in self.streams if stream not in leaving]
         try:
-            if not staying:
+            if staying:
+                self.collect()
+            else:
                 self._stop()
         finally:
             self.streams = staying

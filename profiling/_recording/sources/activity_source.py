@@ -1,11 +1,9 @@
 """Feeds the trace with the process's GPU activity."""
 
-import logging
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from stardial.profiling._base.clock import host_clock
-from stardial.profiling._base.errors import ProbeUnavailable
 from stardial.profiling._format import activity
 from stardial.profiling._format.events import Event
 from stardial.profiling._format.events.process.chunk import chunks_of
@@ -19,8 +17,6 @@ from stardial.profiling._recording.sources.source_files import SourceFiles
 
 if TYPE_CHECKING:
     from stardial.profiling._probes.activity.probe import ActivityBatch, ActivityStream
-
-_log = logging.getLogger("stardial")
 
 
 class ActivitySource:
@@ -48,10 +44,7 @@ class ActivitySource:
     def close(self) -> None:
         """Stop listening. Closing again does nothing."""
         if not isinstance(self._stream, str):
-            try:
-                self._stream.close()
-            except ProbeUnavailable as error:
-                _log.warning("stardial: the last GPU activity was not recorded: %s", error)
+            self._stream.close()
 
     def poll(
         self, add: Callable[[Event], None], last: bool, between_steps: Callable[[], None]

@@ -11,7 +11,7 @@ put down to the chain of dependencies itself.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -178,15 +178,20 @@ class TaskEvidence:
     def average_sleep(self, cause: str) -> float:
         return self._average(lambda track: self.sleep[track][cause])
 
-    def sleep_continuing(self, cause: str) -> float:
-        """Return the part of the sleep with `nothing_left` that only continues one for this cause.
+    @cached_property
+    def sleep_continuing(self) -> dict[str, float]:
+        """The part of the sleep with `nothing_left` that only continues another, by that cause.
 
         Workers that sleep through a chain also sleep through its last task, although no task waits
         for that one. That much is the fault of the chain, up to the length of its usual task.
         """
         causes, window = self.analysis.sleep_causes, (self.analysis.start, self.analysis.end)
         usual = median(self.analysis.span[self.path])
-        return self._average(lambda t: causes.continuing(t, cause, window).clip(max=usual).sum())
+
+        def continuing(cause: str, track: Track) -> float:
+            return float(causes.continuing(track, cause, window).clip(max=usual).sum())
+
+        return {c: self._average(partial(continuing, c)) for c in ("dependencies", "not_submitted")}
 
     # Tasks that took longer than they had to. Each array has a value for every task.
 
@@ -271,7 +276,7 @@ class TaskEvidence:
             long_tasks=stragglers.sum(),
             chain=ordinary.sum(),
         )
-        sleep = self.average_sleep("dependencies") + self.sleep_continuing("dependencies")
+        sleep = self.average_sleep("dependencies") + self.sleep_continuing["dependencies"]
         whole = max(1, sum(on_path))
         idle = DependencyIdleTime(*(float(sleep * time / whole) for time in on_path))
         # If the path's tasks were independent, workers could still have to wait for the longest.

@@ -25,7 +25,7 @@ def find(evidence: TaskEvidence) -> Iterator[Finding]:
     message = "Some workers ran out of tasks while others were still busy. "
     message += _cure(evidence, row, name)
     out_of_tasks = evidence.average_sleep("nothing_left") - _sleep_behind_delays(evidence)
-    out_of_tasks -= sum(map(evidence.sleep_continuing, ("dependencies", "not_submitted")))
+    out_of_tasks -= sum(evidence.sleep_continuing.values())
     cost = max(0, out_of_tasks) * (1 - _share_explained(evidence))
     cost += evidence.dependency_idle.long_tasks
     tasks = evidence.tasks_at(np.array([row]))
