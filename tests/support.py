@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -126,3 +127,9 @@ def fail(*args):
 def query(path, sql):
     with contextlib.closing(sqlite3.connect(path)) as connection:
         return connection.execute(sql).fetchall()
+
+
+def ctrl_c_and_linger():
+    """Interrupt the main thread from another, and give it time to do what it should not."""
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    time.sleep(0.05)

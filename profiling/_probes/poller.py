@@ -26,6 +26,7 @@ class Poller:
     ) -> None:
         self._requests = WaitQueue()
         """Each is `_STOP`, or a queue on which to report that a step has been run."""
+        self._ending = WaitQueue()
         self._thread = threading.Thread(
             target=self._serve, args=(interval, step, failed), name=f"stardial {name}", daemon=True
         )
@@ -38,8 +39,21 @@ class Poller:
         reply.get_while(lambda: self._thread.is_alive() and time.monotonic() < deadline)
 
     def stop(self) -> None:
-        """Run one more step, with `last` true, and wait for the thread to end. Idempotent."""
+        """Run one more step, with `last` true, and wait for the thread to end. Idempotent.
+
+        One Ctrl-C is raised only after that, so the caller can close whatever the step uses. A
+        second one ends the wait.
+        """
+        try:
+            self._stop()
+        except BaseException:
+            self._stop()
+            raise
+
+    def _stop(self) -> None:
         self._requests.put(_STOP)
+        # Before Python 3.13, an interrupted `join` makes a running thread look as if it had ended.
+        self._ending.get_while(self._thread.is_alive)
         self._thread.join()
 
     def _serve(
@@ -57,3 +71,5 @@ class Poller:
                     request.put(None)
         except Exception as error:
             failed(error)
+        finally:
+            self._ending.put(None)

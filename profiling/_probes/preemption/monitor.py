@@ -114,7 +114,12 @@ class PreemptionMonitor(Monitor):
     def _stop_watching(self) -> None:
         self._ended = time.monotonic_ns()
         self._elapsed += self._ended - self._began
-        self._poller.stop()
+        try:
+            self._poller.stop()
+        finally:
+            self._close_spinner()
+
+    def _close_spinner(self) -> None:
         try:
             self._spinner.close()
         except Exception as error:

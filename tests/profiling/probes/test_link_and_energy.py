@@ -13,7 +13,7 @@ from fake_device import FakeDevice, runtime_on
 from fake_nvml import GIB, NVMLError
 from kernels import add
 from profiles import MS
-from support import eventually
+from support import ctrl_c_and_linger, eventually
 
 import stardial as sd
 from stardial import profiling
@@ -310,3 +310,17 @@ def test_ctrl_c_during_that_wait_still_stops_the_monitor(nvml):
     with pytest.raises(KeyboardInterrupt), PcieMonitor():
         pass
     assert nvml.calls["nvmlShutdown"] == 1
+
+
+def test_ctrl_c_during_the_last_reading_does_not_lose_it(nvml, tmp_path, monkeypatch):
+    def step(monitor, last, real=PcieMonitor._step):
+        if last:
+            ctrl_c_and_linger()
+            nvml.rx += GIB
+        real(monitor, last)
+
+    monkeypatch.setattr(PcieMonitor, "_step", step)
+    with pytest.raises(KeyboardInterrupt), PcieMonitor(tmp_path / "link.csv") as monitor:
+        pass
+    assert (monitor.rx_bytes, nvml.calls["nvmlShutdown"]) == (GIB, 1)
+    assert str(GIB) in (tmp_path / "link.csv").read_text()

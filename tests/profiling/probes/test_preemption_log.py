@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import eventually
+from support import ctrl_c_and_linger, eventually
 
 from stardial._cli import main, probes
 from stardial.profiling import PreemptionMonitor
@@ -159,6 +159,16 @@ def test_the_monitor_joins_its_launches_and_tells_a_gap_from_unwatched_time(spin
     assert gaps == [[1002, 3000], [6500, 7000]]
     assert (monitor.total_time - monitor.unwatched_time).ns == 6000 * US
     assert monitor.share == pytest.approx(1 - 2498 / 6000)
+
+
+def test_ctrl_c_while_the_monitor_stops_its_kernel_still_frees_it(spinner):
+    calls = []
+    with pytest.raises(KeyboardInterrupt), PreemptionMonitor():
+        spinner.stop, spinner.close = (
+            lambda: ctrl_c_and_linger() or calls.append("stop"),
+            lambda: calls.append("close"),
+        )
+    assert calls == ["stop", "close"]
 
 
 def test_a_monitor_whose_kernel_fails_warns_once(spinner, caplog):
