@@ -335,7 +335,10 @@ def test_the_accounts_and_the_profile_count_every_task(gpu_runtime, backend, tmp
     passes = 30_000 if backend == "gpu" else 60
     with gpu_runtime(trace=tmp_path / "run.stardial") as rt:
         x, total = zeros(rt, 2)
-        capture(rt, (counted([]), x), (add_up, total, 1), (add, x, 1), (add, x, 1)).replay(passes)
+        graph = capture(rt, (counted([]), x), (add_up, total, 1), (add, x, 1), (add, x, 1))
+        replay = graph.replay(passes)
+        # Each read counts the kernels of the jobs that have ended, while later jobs are in flight.
+        eventually(lambda: rt.profiler.worker_get_info(1, reset=False) and replay.done())
         rt.wait_all()
         info = rt.profiler.worker_get_info(1)
     assert (info.executed_tasks, info.flops) == (5 * passes, 3 * passes)
@@ -359,7 +362,8 @@ def test_the_accounts_and_the_profile_count_every_task(gpu_runtime, backend, tmp
         assert 0 < info.kernel_time.ns < info.executing_time.ns
         assert report["gpus"][0]["kernels"][0]["lines"][0]["file"] == __file__
         in_profile = report["workers"][1]["kernel_ns"]
-        assert in_profile == pytest.approx(info.kernel_time.ns, rel=0.01)
+        # The profile divides a job's time among its rows, and rounds each down.
+        assert in_profile == pytest.approx(info.kernel_time.ns, abs=len(profile.tasks))
 
 
 @pytest.mark.parametrize(("pass_ms", "passes_per_job"), [(1, 20), (5, 4), (30, 1)])
