@@ -88,7 +88,7 @@ class DeviceAccount(WorkerAccount):
         self.awaiting_kernels: deque[AwaitedTask] = deque()
         """The tasks that have ended, until the records of their kernels have arrived."""
         self.unawaited_until = 0
-        """When the body returned of the last task that ended without waiting for its kernels."""
+        """When the body of the latest task that gets no kernel time returned."""
         self._launches: list[_Launch] = []
         self._segments: list[_Segment] = []
         self._body: _Launch | None = None

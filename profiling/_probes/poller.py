@@ -27,6 +27,7 @@ class Poller:
         self._requests = WaitQueue()
         """Each is `_STOP`, or a queue on which to report that a step has been run."""
         self._ending = WaitQueue()
+        """Gets an item when the thread has run its last step."""
         self._thread = threading.Thread(
             target=self._serve, args=(interval, step, failed), name=f"stardial {name}", daemon=True
         )
